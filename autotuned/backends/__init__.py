@@ -1,0 +1,1 @@
+"""How it can be computed: devices, and each vendor's candidates."""

@@ -1,0 +1,1 @@
+"""Keys, records, the wire protocol, the client and snapshots. Loads neither NumPy nor a vendor library."""

@@ -1,0 +1,1 @@
+"""Flags, steps and policies: whether to search now."""

@@ -1,0 +1,1 @@
+"""What to compute: problems, shape rules, float64 references and the public functions."""

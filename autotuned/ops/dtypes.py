@@ -1,0 +1,44 @@
+"""The four floating-point types, and how NumPy holds their bits."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from autotuned.errors import ArgumentTypeError
+
+Array = NDArray[Any]
+
+ITEMSIZE = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8}
+EPSILON = {"float16": 2.0**-10, "bfloat16": 2.0**-7, "float32": 2.0**-23, "float64": 2.0**-52}
+# NumPy has no bfloat16, so its bits travel as integers.
+STORAGE = {"float16": "float16", "bfloat16": "uint16", "float32": "float32", "float64": "float64"}
+
+
+def dtype_name(argument: str, dtype: object) -> str:
+    """The name of a string, NumPy or PyTorch dtype."""
+    name = str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
+    if name not in ITEMSIZE:
+        raise ArgumentTypeError(f"{argument} is {name}; use one of {', '.join(ITEMSIZE)}")
+    return name
+
+
+def accumulator(dtype: str) -> str:
+    """The type in which sums of `dtype` are formed."""
+    return "float64" if dtype == "float64" else "float32"
+
+
+def decode(stored: Array, dtype: str) -> Array:
+    """Values in the accumulator type, without a copy where that is the stored one."""
+    if dtype == "bfloat16":
+        return (stored.astype(np.uint32) << 16).view(np.float32)
+    return stored.astype(accumulator(dtype), copy=False)
+
+
+def encode(values: Array, dtype: str) -> Array:
+    """Values rounded to the nearest of `dtype`, in its storage type."""
+    if dtype != "bfloat16":
+        return values.astype(dtype, copy=False)
+    bits = values.astype(np.float32, copy=False).view(np.uint32)
+    rounded = (bits + (0x7FFF + ((bits >> 16) & 1))) >> 16
+    return np.where(np.isnan(values), 0x7FC0, rounded).astype(np.uint16)

@@ -1,0 +1,1 @@
+"""Equivalent problems that may run faster, on any backend."""

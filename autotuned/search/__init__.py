@@ -1,0 +1,1 @@
+"""Timing, checking and choosing. Knows no vendor and no operator."""

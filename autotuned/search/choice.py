@@ -1,0 +1,63 @@
+"""Which candidate to run: a pure function of the record, the limits, pins and bans, so that all ranks agree."""
+
+from collections.abc import Collection, Iterable
+
+from autotuned.cache.record import UNLIMITED, Stored, Trial
+
+_LEAST_NOISE = 0.01
+_MOST_NOISE = 0.02
+
+
+def noise_us(trial: Trial) -> float:
+    """How much slower than `trial` another candidate may measure and still count as its equal."""
+    return min(max(trial.spread_us, _LEAST_NOISE * trial.time_us), _MOST_NOISE * trial.time_us)
+
+
+def is_banned(name: str, bans: Collection[str]) -> bool:
+    """A ban names a candidate or a whole family, and also holds where a rewrite wraps it."""
+    return any(f"/{ban}/" in f"/{name}/" for ban in bans)
+
+
+def rank(stored: Stored, workspace_limit: int = UNLIMITED, families: Collection[str] | None = None) -> list[Trial]:
+    """The usable candidates: the choice first, then the others from the fastest.
+
+    `families` are those that the caller can run; None stands for all of them.
+    """
+    if stored.record is None:
+        return []
+    usable = sorted(
+        (
+            trial
+            for trial in stored.record.trials
+            if trial.rejected is None
+            and (families is None or trial.family in families)
+            and (trial.framework or (trial.workspace <= workspace_limit and not is_banned(trial.name, stored.bans)))
+        ),
+        key=lambda trial: (trial.time_us, trial.name),
+    )
+    if not usable:
+        return []
+    choice = next((trial for trial in usable if trial.name == stored.pin), None) or _best(usable)
+    return [choice, *(trial for trial in usable if trial is not choice)]
+
+
+def fallbacks(ranked: Iterable[Trial]) -> list[Trial]:
+    """The choice, then each candidate that is the fastest once the workspace of those before it can't be had."""
+    chain: list[Trial] = []
+    for trial in ranked:
+        if not chain or chain[-1].framework or (not trial.framework and trial.workspace < chain[-1].workspace):
+            chain.append(trial)
+    return chain
+
+
+def _best(fastest_first: list[Trial]) -> Trial:
+    ours = [trial for trial in fastest_first if not trial.framework]
+    stock = next((trial for trial in fastest_first if trial.framework), None)
+    if not ours:
+        return fastest_first[0]
+    equals = [trial for trial in ours if trial.time_us <= ours[0].time_us + noise_us(ours[0])]
+    best = min(equals, key=lambda trial: trial.workspace)
+    # A tie goes to ours, which loads from the record where the framework would search or compile.
+    if stock and stock.time_us + stock.host_us + noise_us(stock) < best.time_us + best.host_us:
+        return stock
+    return best
