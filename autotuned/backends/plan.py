@@ -49,7 +49,7 @@ class Task:
 class Candidate:
     detail: str  # stable across processes, never a position in a list; the full name is "family/detail"
     compiles: bool = False  # building it takes a compiler's time
-    last_resort: bool = False  # so slow that it is timed only when no other candidate needs as little workspace
+    last_resort: bool = False  # so slow that it is built and timed only when no other candidate fits and passes
 
 
 class Family(ABC):
