@@ -1,0 +1,16 @@
+import os
+
+import pytest
+
+from autotuned.control import settings
+
+
+@pytest.fixture(autouse=True)
+def cache_dir(tmp_path_factory, monkeypatch):
+    """Give each test, and the processes that it starts, default settings and a store of its own."""
+    for name in [*settings.SETTINGS, "MIOPEN_FIND_ENFORCE"]:
+        monkeypatch.delenv(name, raising=False)
+    directory = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("AUTOTUNED_DIR", os.fspath(directory))
+    monkeypatch.setattr(settings, "_values", {})
+    return directory
