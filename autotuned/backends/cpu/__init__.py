@@ -1,0 +1,1 @@
+"""The CPU: host memory, a wall clock, and the kernels of oneDNN and NumPy."""

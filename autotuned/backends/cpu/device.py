@@ -1,0 +1,88 @@
+"""The CPU as a device."""
+
+import ctypes
+import os
+import time
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from autotuned.backends.cpu import host
+from autotuned.backends.device import Device, host_array
+from autotuned.backends.numpy.family import NumpyFamily
+from autotuned.backends.plan import WORKSPACE_ALIGNMENT, Family
+from autotuned.errors import OutOfMemory
+from autotuned.ops.dtypes import Array
+
+_SCAN_ELEMENTS = 1 << 18
+_EXPONENT_BITS = {"float16": 0x7C00, "bfloat16": 0x7F80}
+
+
+class CpuDevice(Device):
+    name = "cpu"
+    identity = "cpu"
+    alignment = 0
+
+    def __init__(self) -> None:
+        self._allocations: dict[int, Array] = {}
+        self.library = f"NumPy {np.__version__}"
+        self._families: list[Family] = [NumpyFamily(last_resort=False)]
+
+    @property
+    def model(self) -> str:
+        return f"{host.processor()}, {host.instruction_set()}, threads={len(os.sched_getaffinity(0))}"
+
+    @property
+    def families(self) -> Sequence[Family]:
+        return self._families
+
+    def free_memory(self) -> int:
+        return host.free_memory()
+
+    def allocate(self, nbytes: int) -> int:
+        try:
+            memory = np.empty(nbytes + WORKSPACE_ALIGNMENT, np.uint8)
+        except MemoryError:
+            raise OutOfMemory(f"the CPU could not allocate {nbytes} bytes") from None
+        address: int = memory.ctypes.data + -memory.ctypes.data % WORKSPACE_ALIGNMENT
+        self._allocations[address] = memory
+        return address
+
+    def free(self, address: int) -> None:
+        del self._allocations[address]
+
+    def copy(self, destination: int, source: int, nbytes: int) -> None:
+        ctypes.memmove(destination, source, nbytes)
+
+    def fill(self, address: int, byte: int, nbytes: int) -> None:
+        ctypes.memset(address, byte, nbytes)
+
+    def synchronize(self) -> None:
+        """Plans on the CPU have finished when they return."""
+
+    def time(self, runs: Sequence[Callable[[], object]], calls: int) -> list[tuple[float, float]]:
+        times = []
+        for run in runs:
+            start = time.perf_counter_ns()
+            for _ in range(calls):
+                run()
+            times.append(((time.perf_counter_ns() - start) / 1000 / calls, 0.0))
+        return times
+
+    def all_finite(self, address: int, dtype: str, count: int) -> bool:
+        stored = host_array(address, dtype, (count,), (1,))
+        parts = (stored[start : start + _SCAN_ELEMENTS] for start in range(0, count, _SCAN_ELEMENTS))
+        if dtype in _EXPONENT_BITS:
+            return all((part.view(np.uint16) & 0x7FFF).max() < _EXPONENT_BITS[dtype] for part in parts)
+        return all(np.isfinite(part).all() for part in parts)
+
+    def gather(self, address: int, dtype: str, offsets: Array) -> Array:
+        return host_array(address, dtype, (int(offsets.max(initial=0)) + 1,), (1,)).take(offsets)
+
+
+def device_count() -> int:
+    return 1
+
+
+def open_device(ordinal: int) -> Device:
+    return CpuDevice()

@@ -1,0 +1,1 @@
+"""Kernels in plain NumPy, which run every problem on any CPU."""
