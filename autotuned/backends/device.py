@@ -1,5 +1,6 @@
 """What a backend provides for each device: its identity, its families of candidates, memory and a clock."""
 
+import contextlib
 import ctypes
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -63,6 +64,10 @@ class Device(ABC):
     def is_capturing(self, stream: int) -> bool:
         """Whether work on `stream` is being recorded into a graph."""
         return False
+
+    def outside_capture(self) -> contextlib.AbstractContextManager[None]:
+        """Lets this thread load plans, which may allocate, without spoiling a capture that is under way."""
+        return contextlib.nullcontext()
 
     def read(self, address: int, dtype: str, count: int) -> Array:
         """`count` elements of a NumPy dtype, on the host."""

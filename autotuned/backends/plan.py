@@ -1,5 +1,6 @@
 """The contract between those who offer kernels (backends, rewrites, a framework) and those who search and run them."""
 
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from autotuned.cache.record import UNLIMITED
 from autotuned.control.policy import TuningPolicy
+from autotuned.errors import BackendError
 from autotuned.ops.problem import Computation, Scalars
 
 if TYPE_CHECKING:
@@ -14,6 +16,13 @@ if TYPE_CHECKING:
 
 Artifacts = Mapping[str, bytes]
 WORKSPACE_ALIGNMENT = 256
+
+
+def unpack_artifact(packed: bytes) -> bytes:
+    try:
+        return zlib.decompress(packed)
+    except zlib.error as error:
+        raise BackendError(f"the stored code is damaged ({error})") from None
 
 
 class Plan(Protocol):

@@ -1,0 +1,1 @@
+"""NVIDIA GPUs: the driver, and kernels of our own."""

@@ -1,0 +1,15 @@
+"""Who offers kernels on an NVIDIA GPU."""
+
+from typing import TYPE_CHECKING
+
+from autotuned.backends.cudnn.family import CudnnFamily
+from autotuned.backends.plan import Family
+
+if TYPE_CHECKING:
+    from autotuned.backends.cuda.device import CudaDevice
+
+
+def cuda_families(device: "CudaDevice") -> list[Family]:
+    return [
+        CudnnFamily(device),
+    ]

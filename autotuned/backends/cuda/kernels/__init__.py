@@ -1,0 +1,1 @@
+"""Kernels of our own: CUDA source, and the families that launch it."""

@@ -1,0 +1,35 @@
+// Precedes every source file. NVRTC comes without headers, so the 16-bit types are our own.
+// A file compiled with -DT=<dtype's name> works on T and sums in Acc.
+
+using i64 = long long;
+using float32 = float;
+using float64 = double;
+struct float16 { unsigned short bits; };
+struct bfloat16 { unsigned short bits; };
+
+__device__ __forceinline__ float widen(float value) { return value; }
+__device__ __forceinline__ double widen(double value) { return value; }
+__device__ __forceinline__ float widen(bfloat16 value) { return __uint_as_float((unsigned)value.bits << 16); }
+__device__ __forceinline__ float widen(float16 value) {
+    float wide;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(value.bits));
+    return wide;
+}
+
+__device__ __forceinline__ void narrow(float& out, float value) { out = value; }
+__device__ __forceinline__ void narrow(double& out, double value) { out = value; }
+__device__ __forceinline__ void narrow(float16& out, float value) {
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(out.bits) : "f"(value));
+}
+__device__ __forceinline__ void narrow(bfloat16& out, float value) {
+#if __CUDA_ARCH__ >= 800
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(out.bits) : "f"(value));
+#else
+    unsigned bits = __float_as_uint(value);
+    out.bits = value != value ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+#endif
+}
+
+#ifdef T
+using Acc = decltype(widen(T()));
+#endif

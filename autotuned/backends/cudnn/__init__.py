@@ -1,0 +1,1 @@
+"""cuDNN 9, through its backend graph API."""

@@ -1,0 +1,269 @@
+"""The CUDA driver: devices, memory, events, and launches of our own kernels."""
+
+from libc.stdint cimport uintptr_t
+from libc.string cimport memcpy
+
+cimport cuda_abi as cu
+from current_context cimport ContextSwitch, enter, leave
+
+from autotuned.backends.cuda import abi
+from autotuned.errors import BackendError, DeviceLost, OutOfMemory
+
+cdef enum:
+    MOST_ARGUMENTS = 24
+
+
+cdef class Driver:
+    cdef object library
+    cdef dict addresses
+
+    def __init__(self, library):
+        self.library = library
+        self.addresses = {}
+        self.check((<cu.cuInit_t>self.find("cuInit"))(0), "cuInit")
+
+    cdef void* find(self, str symbol) except NULL:
+        if symbol not in self.addresses:
+            self.addresses[symbol] = self.library.address(symbol)
+        return <void*><uintptr_t>self.addresses[symbol]
+
+    cdef int check(self, int status, str action) except -1:
+        cdef const char* name = "an unknown error"
+        if status == 0:
+            return 0
+        (<cu.cuGetErrorName_t>self.find("cuGetErrorName"))(status, &name)
+        kind = OutOfMemory if status == abi.CUDA_ERROR_OUT_OF_MEMORY else BackendError
+        if status in abi.STICKY_ERRORS:
+            kind = DeviceLost
+        raise kind(f"{action} failed with {name.decode() if name else status}")
+
+    def version(self):
+        cdef int version = 0
+        self.check((<cu.cuDriverGetVersion_t>self.find("cuDriverGetVersion"))(&version), "cuDriverGetVersion")
+        return version
+
+    def device_count(self):
+        cdef int count = 0
+        self.check((<cu.cuDeviceGetCount_t>self.find("cuDeviceGetCount"))(&count), "cuDeviceGetCount")
+        return count
+
+    cdef int device(self, int ordinal) except -1:
+        cdef int device = 0
+        self.check((<cu.cuDeviceGet_t>self.find("cuDeviceGet"))(&device, ordinal), "cuDeviceGet")
+        return device
+
+    def name(self, int ordinal):
+        cdef char name[256]
+        get = <cu.cuDeviceGetName_t>self.find("cuDeviceGetName")
+        self.check(get(name, sizeof(name), self.device(ordinal)), "cuDeviceGetName")
+        return name.decode()
+
+    def uuid(self, int ordinal):
+        cdef char uuid[16]
+        get = <cu.cuDeviceGetUuid_v2_t>self.find("cuDeviceGetUuid_v2")
+        self.check(get(uuid, self.device(ordinal)), "cuDeviceGetUuid")
+        return uuid[:16].hex()
+
+    def attribute(self, int ordinal, int attribute):
+        cdef int value = 0
+        get = <cu.cuDeviceGetAttribute_t>self.find("cuDeviceGetAttribute")
+        self.check(get(&value, attribute, self.device(ordinal)), "cuDeviceGetAttribute")
+        return value
+
+    def exchange_capture_mode(self, int mode):
+        exchange = <cu.cuThreadExchangeStreamCaptureMode_t>self.find("cuThreadExchangeStreamCaptureMode")
+        self.check(exchange(&mode), "cuThreadExchangeStreamCaptureMode")
+        return mode
+
+
+cdef class Current:
+    """`with context.current():` for calls that are not on the hot path."""
+
+    cdef const ContextSwitch* switch
+    cdef void* previous
+
+    def __enter__(self):
+        self.previous = enter(self.switch)
+
+    def __exit__(self, *exception):
+        leave(self.switch, self.previous)
+
+
+cdef class Context:
+    """A device's primary context, which PyTorch and CuPy use too. It is held until the process ends."""
+
+    cdef Driver driver
+    cdef ContextSwitch switch
+    cdef cu.cuStreamIsCapturing_t stream_is_capturing
+
+    def __init__(self, Driver driver, int ordinal):
+        self.driver = driver
+        self.switch.get_current = <cu.cuCtxGetCurrent_t>driver.find("cuCtxGetCurrent")
+        self.switch.set_current = <cu.cuCtxSetCurrent_t>driver.find("cuCtxSetCurrent")
+        self.stream_is_capturing = <cu.cuStreamIsCapturing_t>driver.find("cuStreamIsCapturing")
+        retain = <cu.cuDevicePrimaryCtxRetain_t>driver.find("cuDevicePrimaryCtxRetain")
+        driver.check(retain(&self.switch.context, driver.device(ordinal)), "cuDevicePrimaryCtxRetain")
+
+    @property
+    def switch_address(self):
+        """Of the ContextSwitch, for other extension modules to copy."""
+        return <uintptr_t>&self.switch
+
+    def current(self):
+        cdef Current current = Current.__new__(Current)
+        current.switch = &self.switch
+        return current
+
+    def is_capturing(self, uintptr_t stream):
+        cdef int capturing = 0
+        return stream != 0 and self.stream_is_capturing(<void*>stream, &capturing) == 0 and capturing != 0
+
+    def free_memory(self):
+        cdef size_t free = 0, total = 0
+        with self.current():
+            status = (<cu.cuMemGetInfo_v2_t>self.driver.find("cuMemGetInfo_v2"))(&free, &total)
+        self.driver.check(status, "cuMemGetInfo")
+        return free
+
+    def allocate(self, size_t nbytes):
+        cdef cu.CUdeviceptr address = 0
+        cdef int status
+        allocate = <cu.cuMemAlloc_v2_t>self.driver.find("cuMemAlloc_v2")
+        with self.current(), nogil:
+            status = allocate(&address, max(nbytes, 1))
+        self.driver.check(status, f"allocating {nbytes} bytes")
+        return address
+
+    def free(self, cu.CUdeviceptr address):
+        free = <cu.cuMemFree_v2_t>self.driver.find("cuMemFree_v2")
+        # A failure here repeats an earlier one, which it must not hide.
+        with self.current(), nogil:
+            free(address)
+
+    def copy(self, cu.CUdeviceptr destination, cu.CUdeviceptr source, size_t nbytes):
+        cdef int status
+        copy = <cu.cuMemcpy_t>self.driver.find("cuMemcpy")
+        with self.current(), nogil:
+            status = copy(destination, source, nbytes)
+        self.driver.check(status, "cuMemcpy")
+
+    def fill(self, cu.CUdeviceptr address, unsigned char byte, size_t nbytes):
+        cdef int status
+        fill = <cu.cuMemsetD8_v2_t>self.driver.find("cuMemsetD8_v2")
+        with self.current(), nogil:
+            status = fill(address, byte, nbytes)
+        self.driver.check(status, "cuMemset")
+
+    def synchronize(self):
+        cdef int status
+        synchronize = <cu.cuCtxSynchronize_t>self.driver.find("cuCtxSynchronize")
+        with self.current(), nogil:
+            status = synchronize()
+        self.driver.check(status, "cuCtxSynchronize")
+
+    def create_event(self):
+        cdef void* event = NULL
+        with self.current():
+            self.driver.check((<cu.cuEventCreate_t>self.driver.find("cuEventCreate"))(&event, 0), "cuEventCreate")
+        return <uintptr_t>event
+
+    def record_event(self, uintptr_t event):
+        record = <cu.cuEventRecord_t>self.driver.find("cuEventRecord")
+        with self.current():
+            self.driver.check(record(<void*>event, NULL), "cuEventRecord")
+
+    def elapsed_us(self, uintptr_t start, uintptr_t end):
+        cdef float milliseconds = 0
+        elapsed = <cu.cuEventElapsedTime_t>self.driver.find("cuEventElapsedTime")
+        with self.current():
+            self.driver.check(elapsed(&milliseconds, <void*>start, <void*>end), "cuEventElapsedTime")
+        return milliseconds * 1000.0
+
+    def load_module(self, const char* image):
+        cdef void* module = NULL
+        cdef int status
+        load = <cu.cuModuleLoadData_t>self.driver.find("cuModuleLoadData")
+        with self.current(), nogil:
+            status = load(&module, image)
+        self.driver.check(status, "cuModuleLoadData")
+        return <uintptr_t>module
+
+    def function(self, uintptr_t module, str name):
+        cdef void* function = NULL
+        get = <cu.cuModuleGetFunction_t>self.driver.find("cuModuleGetFunction")
+        with self.current():
+            self.driver.check(get(&function, <void*>module, name.encode()), f"finding the kernel {name}")
+        return <uintptr_t>function
+
+    def set_function_attribute(self, uintptr_t function, int attribute, int value):
+        set_attribute = <cu.cuFuncSetAttribute_t>self.driver.find("cuFuncSetAttribute")
+        with self.current():
+            self.driver.check(set_attribute(<void*>function, attribute, value), "cuFuncSetAttribute")
+
+    def resident_blocks(self, uintptr_t function, int threads, size_t shared_bytes):
+        cdef int blocks = 0
+        cdef str symbol = "cuOccupancyMaxActiveBlocksPerMultiprocessor"
+        occupancy = <cu.cuOccupancyMaxActiveBlocksPerMultiprocessor_t>self.driver.find(symbol)
+        with self.current():
+            self.driver.check(occupancy(&blocks, <void*>function, threads, shared_bytes), symbol)
+        return blocks
+
+
+cdef enum Source:
+    POINTER, WORKSPACE, SCALAR, CONSTANT
+
+
+cdef class Launch:
+    """One kernel with its grid and arguments, of which only pointers and scalars change from run to run."""
+
+    cdef Context context
+    cdef cu.cuLaunchKernel_t launch
+    cdef void* function
+    cdef unsigned int grid[3]
+    cdef unsigned int block[3]
+    cdef unsigned int shared_bytes
+    cdef int count
+    cdef Source sources[MOST_ARGUMENTS]
+    cdef uintptr_t values[MOST_ARGUMENTS]
+    cdef list constants
+
+    def __init__(self, Context context, uintptr_t function, grid, block, unsigned int shared_bytes, arguments):
+        if len(arguments) > MOST_ARGUMENTS:
+            raise ValueError(f"a kernel takes at most {MOST_ARGUMENTS} arguments")
+        self.context = context
+        self.launch = <cu.cuLaunchKernel_t>context.driver.find("cuLaunchKernel")
+        self.function = <void*>function
+        self.grid, self.block, self.shared_bytes = grid, block, shared_bytes
+        self.count = len(arguments)
+        self.constants = []
+        for index, (source, value) in enumerate(arguments):
+            self.sources[index] = ("pointer", "workspace", "scalar", "constant").index(source)
+            if self.sources[index] == CONSTANT:
+                self.constants.append(value)
+                value = <uintptr_t><const char*><bytes>value
+            self.values[index] = value
+
+    def run(self, pointers, uintptr_t workspace, uintptr_t stream, scalars):
+        cdef void* addresses[MOST_ARGUMENTS]
+        cdef uintptr_t words[MOST_ARGUMENTS]
+        cdef double scalar
+        cdef int index, status
+        for index in range(self.count):
+            addresses[index] = &words[index]
+            if self.sources[index] == POINTER:
+                words[index] = pointers[self.values[index]]
+            elif self.sources[index] == WORKSPACE:
+                words[index] = workspace + self.values[index]
+            elif self.sources[index] == SCALAR:
+                scalar = scalars[self.values[index]]
+                memcpy(&words[index], &scalar, sizeof(double))
+            else:
+                addresses[index] = <void*>self.values[index]
+        with nogil:
+            previous = enter(&self.context.switch)
+            status = self.launch(
+                self.function, self.grid[0], self.grid[1], self.grid[2], self.block[0], self.block[1], self.block[2],
+                self.shared_bytes, <void*>stream, addresses, NULL
+            )
+            leave(&self.context.switch, previous)
+        self.context.driver.check(status, "launching a kernel")

@@ -1,0 +1,174 @@
+"""cuDNN's backend API: descriptors, and the execution of plans."""
+
+from cpython.pythread cimport (
+    WAIT_LOCK, PyThread_acquire_lock, PyThread_allocate_lock, PyThread_release_lock, PyThread_type_lock
+)
+from libc.stdint cimport int64_t, uintptr_t
+from posix.unistd cimport getpid
+
+cimport cudnn_abi as dnn
+from current_context cimport ContextSwitch, enter, leave
+
+from autotuned.backends.cudnn import abi
+from autotuned.errors import BackendError, OutOfMemory
+
+cdef enum:
+    MOST_TENSORS = 16
+
+
+cdef void* find(library, str symbol) except NULL:
+    return <void*><uintptr_t>library.address(symbol)
+
+
+def version(library):
+    return (<dnn.cudnnGetVersion_t>find(library, "cudnnGetVersion"))()
+
+
+cdef class Api:
+    """The library on one device. Its handles last as long as the process."""
+
+    cdef ContextSwitch switch
+    cdef int pid
+    cdef dnn.cudnnGetErrorString_t error_string
+    cdef dnn.cudnnCreate_t create
+    cdef dnn.cudnnSetStream_t set_stream
+    cdef dnn.cudnnBackendCreateDescriptor_t create_descriptor
+    cdef dnn.cudnnBackendDestroyDescriptor_t destroy_descriptor
+    cdef dnn.cudnnBackendFinalize_t finalize
+    cdef dnn.cudnnBackendSetAttribute_t set_attribute
+    cdef dnn.cudnnBackendGetAttribute_t get_attribute
+    cdef dnn.cudnnBackendExecute_t execute
+    # Neither handles nor plans are thread-safe, so all plans run on one handle, one launch at a time.
+    cdef PyThread_type_lock lock
+    cdef void* handle
+    cdef void* stream
+
+    def __init__(self, library, context):
+        self.switch = (<ContextSwitch*><uintptr_t>context.switch_address)[0]
+        self.pid = getpid()
+        self.error_string = <dnn.cudnnGetErrorString_t>find(library, "cudnnGetErrorString")
+        self.create = <dnn.cudnnCreate_t>find(library, "cudnnCreate")
+        self.set_stream = <dnn.cudnnSetStream_t>find(library, "cudnnSetStream")
+        self.create_descriptor = <dnn.cudnnBackendCreateDescriptor_t>find(library, "cudnnBackendCreateDescriptor")
+        self.destroy_descriptor = <dnn.cudnnBackendDestroyDescriptor_t>find(library, "cudnnBackendDestroyDescriptor")
+        self.finalize = <dnn.cudnnBackendFinalize_t>find(library, "cudnnBackendFinalize")
+        self.set_attribute = <dnn.cudnnBackendSetAttribute_t>find(library, "cudnnBackendSetAttribute")
+        self.get_attribute = <dnn.cudnnBackendGetAttribute_t>find(library, "cudnnBackendGetAttribute")
+        self.execute = <dnn.cudnnBackendExecute_t>find(library, "cudnnBackendExecute")
+        self.lock = PyThread_allocate_lock()
+        self.handle = <void*><uintptr_t>self.create_handle()
+
+    cdef int check(self, int status, str action) except -1:
+        if status == 0:
+            return 0
+        kind = OutOfMemory if status == abi.CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED else BackendError
+        raise kind(f"{action} failed with {self.error_string(status).decode()}")
+
+    def create_handle(self):
+        cdef void* handle = NULL
+        with nogil:
+            previous = enter(&self.switch)
+            status = self.create(&handle)
+            leave(&self.switch, previous)
+        self.check(status, "cudnnCreate")
+        return <uintptr_t>handle
+
+
+cdef class Descriptor:
+    """Attributes travel as raw arrays, which the caller packs. The device's context must be current."""
+
+    cdef Api api
+    cdef void* pointer
+    cdef readonly list children  # what the attributes refer to, kept alive
+
+    def __init__(self, Api api, int kind):
+        self.api = api
+        self.children = []
+        api.check(api.create_descriptor(kind, &self.pointer), "creating a cuDNN descriptor")
+
+    def __dealloc__(self):
+        # A forked child must keep away from its parent's driver state.
+        if self.pointer != NULL and self.api is not None and self.api.pid == getpid():
+            previous = enter(&self.api.switch)
+            self.api.destroy_descriptor(self.pointer)
+            leave(&self.api.switch, previous)
+
+    @property
+    def address(self):
+        return <uintptr_t>self.pointer
+
+    def set(self, int name, int kind, int64_t count, const char* values):
+        self.api.check(self.api.set_attribute(self.pointer, name, kind, count, values), f"setting attribute {name}")
+
+    def get(self, int name, int kind, int64_t most, uintptr_t values):
+        cdef int64_t count = 0
+        with nogil:
+            status = self.api.get_attribute(self.pointer, name, kind, most, &count, <void*>values)
+        self.api.check(status, f"reading attribute {name}")
+        return count
+
+    def finalize(self):
+        with nogil:
+            status = self.api.finalize(self.pointer)
+        self.api.check(status, "cudnnBackendFinalize")
+
+
+cdef class Execution:
+    """A finalized plan, and where each of its tensors comes from: a pointer's slot, or a scalar passed by value."""
+
+    cdef Descriptor plan
+    cdef int count, pointer_count
+    cdef int64_t uids[MOST_TENSORS]
+    cdef int sources[MOST_TENSORS]
+    cdef bint doubles
+
+    def __init__(self, Descriptor plan, dict slots, dict scalars, bint doubles):
+        self.plan, self.doubles = plan, doubles
+        self.pointer_count, self.count = len(slots), len(slots) + len(scalars)
+        if self.count > MOST_TENSORS:
+            raise ValueError(f"a graph has at most {MOST_TENSORS} tensors")
+        for index, (uid, source) in enumerate((slots | scalars).items()):
+            self.uids[index], self.sources[index] = uid, source
+
+    def run(self, pointers, uintptr_t workspace, uintptr_t stream, scalars):
+        cdef void* data[MOST_TENSORS]
+        cdef double wide[MOST_TENSORS]
+        cdef float narrow[MOST_TENSORS]
+        cdef Api api = self.plan.api
+        cdef int index
+        for index in range(self.pointer_count):
+            data[index] = <void*><uintptr_t>pointers[self.sources[index]]
+        for index in range(self.pointer_count, self.count):
+            wide[index] = scalars[self.sources[index]]
+            narrow[index] = <float>wide[index]
+            data[index] = <void*>&wide[index] if self.doubles else <void*>&narrow[index]
+        with nogil:
+            previous = enter(&api.switch)
+            PyThread_acquire_lock(api.lock, WAIT_LOCK)
+            status = self.launch(api, data, <void*>workspace, <void*>stream)
+            PyThread_release_lock(api.lock)
+            leave(&api.switch, previous)
+        api.check(status, "cudnnBackendExecute")
+
+    cdef int launch(self, Api api, void** data, void* workspace, void* stream) noexcept nogil:
+        cdef void* pack = NULL
+        # Setting the stream costs driver calls, even when it is the same.
+        cdef int status = 0 if stream == api.stream else api.set_stream(api.handle, stream)
+        if status != 0:
+            return status
+        api.stream = stream
+        status = (
+            api.create_descriptor(dnn.CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR, &pack)
+            or api.set_attribute(
+                pack, dnn.CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, dnn.CUDNN_TYPE_INT64, self.count, self.uids
+            )
+            or api.set_attribute(
+                pack, dnn.CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, dnn.CUDNN_TYPE_VOID_PTR, self.count, data
+            )
+            or api.set_attribute(pack, dnn.CUDNN_ATTR_VARIANT_PACK_WORKSPACE, dnn.CUDNN_TYPE_VOID_PTR, 1, &workspace)
+            or api.finalize(pack)
+            or api.execute(api.handle, self.plan.pointer, pack)
+        )
+        if pack != NULL:
+            api.destroy_descriptor(pack)
+        return status
