@@ -237,7 +237,7 @@ cdef class Launch:
         self.count = len(arguments)
         self.constants = []
         for index, (source, value) in enumerate(arguments):
-            self.sources[index] = ("pointer", "workspace", "scalar", "constant").index(source)
+            self.sources[index] = <Source><int>("pointer", "workspace", "scalar", "constant").index(source)
             if self.sources[index] == CONSTANT:
                 self.constants.append(value)
                 value = <uintptr_t><const char*><bytes>value
