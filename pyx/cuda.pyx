@@ -120,17 +120,17 @@ cdef class Context:
 
     def free_memory(self):
         cdef size_t free = 0, total = 0
+        get = <cu.cuMemGetInfo_v2_t>self.driver.find("cuMemGetInfo_v2")
         with self.current():
-            status = (<cu.cuMemGetInfo_v2_t>self.driver.find("cuMemGetInfo_v2"))(&free, &total)
-        self.driver.check(status, "cuMemGetInfo")
+            self.driver.check(get(&free, &total), "cuMemGetInfo")
         return free
 
     def allocate(self, size_t nbytes):
         cdef cu.CUdeviceptr address = 0
-        cdef int status
+        cdef int status = 0
         allocate = <cu.cuMemAlloc_v2_t>self.driver.find("cuMemAlloc_v2")
         with self.current(), nogil:
-            status = allocate(&address, max(nbytes, 1))
+            status = allocate(&address, nbytes or 1)
         self.driver.check(status, f"allocating {nbytes} bytes")
         return address
 
@@ -141,21 +141,21 @@ cdef class Context:
             free(address)
 
     def copy(self, cu.CUdeviceptr destination, cu.CUdeviceptr source, size_t nbytes):
-        cdef int status
+        cdef int status = 0
         copy = <cu.cuMemcpy_t>self.driver.find("cuMemcpy")
         with self.current(), nogil:
             status = copy(destination, source, nbytes)
         self.driver.check(status, "cuMemcpy")
 
     def fill(self, cu.CUdeviceptr address, unsigned char byte, size_t nbytes):
-        cdef int status
+        cdef int status = 0
         fill = <cu.cuMemsetD8_v2_t>self.driver.find("cuMemsetD8_v2")
         with self.current(), nogil:
             status = fill(address, byte, nbytes)
         self.driver.check(status, "cuMemset")
 
     def synchronize(self):
-        cdef int status
+        cdef int status = 0
         synchronize = <cu.cuCtxSynchronize_t>self.driver.find("cuCtxSynchronize")
         with self.current(), nogil:
             status = synchronize()
@@ -181,7 +181,7 @@ cdef class Context:
 
     def load_module(self, const char* image):
         cdef void* module = NULL
-        cdef int status
+        cdef int status = 0
         load = <cu.cuModuleLoadData_t>self.driver.find("cuModuleLoadData")
         with self.current(), nogil:
             status = load(&module, image)
