@@ -1,0 +1,64 @@
+"""MIOpenDriver commands, in a list, a shell script or the raw log of MIOPEN_ENABLE_LOGGING_CMD=1."""
+
+import re
+from collections.abc import Iterator
+
+from autotuned.errors import ArgumentError
+from autotuned.workloads import miopen_commands
+from autotuned.workloads.lines import Lines
+from autotuned.workloads.workload import Item, Workload
+
+_PROGRAM = re.compile(r"""MIOpenDriver(?:\.exe)?["']?\s+(\w+)""")
+_BARE_VERB = re.compile(r"\s*((?:conv|bnorm)\w*)(?=\s+-)")
+_COLOURS = re.compile(r"\x1b\[[0-9;]*[mK]")
+# Where the shell's syntax begins, or that of the text around a quoted command. -# and -& are flags.
+_END = re.compile(r"""\s\d?>|\s#|(?<!-)&|[|;>"'`\\]""")
+_REMEMBERED_COMMANDS = 20_000
+_LONGEST_COMMAND = 2_000
+
+
+def read(lines: Lines, workload: Workload) -> bool:
+    """Whether there was any command, tuned or not."""
+    known: dict[tuple[str, bool], list[Item]] = {}
+    found = False
+    for line in _joined(lines):
+        command = _PROGRAM.search(line) or _BARE_VERB.match(line)
+        if not command or line.lstrip().startswith("#"):
+            if line.strip():
+                workload.skip("other lines")
+            continue
+        found = True
+        text, logged = line[command.start(1) :], "Command [" in line
+        if (items := known.get((text, logged))) is not None:
+            for item in items:
+                item.count += 1
+            continue
+        verb, *words = _END.split(text, maxsplit=1)[0].split()
+        if verb not in miopen_commands.VERBS:
+            workload.skip(f"{command[1]:.30} commands" if words and words[0].startswith("-") else "other lines")
+            continue
+        if len(text) > _LONGEST_COMMAND:
+            raise ArgumentError(f"the command passes the limit of {_LONGEST_COMMAND} characters")
+        if logged and not text.endswith("\n") and not {"-F", "--forw"}.intersection(words):
+            raise ArgumentError("the log ends in the middle of a command; remove that line")
+        if not (problems := miopen_commands.problems(verb, words, logged)):
+            workload.skip("fused, cast or vectorised commands")
+            continue
+        if len(known) >= _REMEMBERED_COMMANDS:
+            known.clear()
+        known[text, logged] = workload.add(problems)
+    return found
+
+
+def _joined(lines: Lines) -> Iterator[str]:
+    """Without colours, and with a command that backslashes continue on one line."""
+    pending = ""
+    for line in lines:
+        line = pending + (_COLOURS.sub("", line) if "\x1b" in line else line)
+        if line.rstrip().endswith("\\") and len(line) < _LONGEST_COMMAND and _PROGRAM.search(line):
+            pending = line.rstrip()[:-1] + " "
+        else:
+            pending = ""
+            yield line
+    if pending:
+        yield pending

@@ -1,0 +1,48 @@
+"""From the names on a command line to a workload. A file's content, not its name, says what it is."""
+
+import sys
+from collections.abc import Iterable
+
+from autotuned.errors import ArgumentError, Error
+from autotuned.workloads import csv_reader, json_reader, miopen_reader
+from autotuned.workloads.lines import Lines
+from autotuned.workloads.models import MODELS
+from autotuned.workloads.workload import Options, Workload
+
+
+def read_workloads(sources: Iterable[str], options: Options | None = None, model_batch: int = 1) -> Workload:
+    """Each source is a built-in model, a file, or "-" for standard input. Bad input is an ArgumentError."""
+    workload = Workload(options or Options())
+    for source in sources:
+        if source in MODELS:
+            MODELS[source](workload, model_batch)
+            continue
+        name, file = ("<stdin>", sys.stdin.fileno()) if source == "-" else (source, source)
+        try:
+            with open(file, encoding="utf-8-sig", errors="replace", closefd=source != "-") as stream:
+                _read_file(name, Lines(stream), workload)
+        except OSError as error:
+            raise ArgumentError(
+                f"{name}: {error.strerror}; give a file, - for standard input, or one of {', '.join(MODELS)}"
+            ) from None
+    return workload
+
+
+def _read_file(name: str, lines: Lines, workload: Workload) -> None:
+    head = lines.head()
+    if "\0" in "".join(head)[:100]:
+        raise ArgumentError(f"{name} is not UTF-8 text (UTF-16, a workbook or an archive?); save it as UTF-8 or CSV")
+    try:
+        if json_reader.recognises(head):
+            found = json_reader.read(lines, workload)
+        elif csv_reader.recognises(head):
+            found = csv_reader.read(lines, workload)
+        else:
+            found = miopen_reader.read(lines, workload)
+    except Error as error:
+        raise ArgumentError(f"{name}:{lines.number}: {error}") from None
+    if not found:
+        raise ArgumentError(
+            f"{name} holds no problems; it needs rows under a CSV header such as n,c,h,w,k,r,s, "
+            "MIOpenDriver commands, or problems in JSON"
+        )
