@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from autotuned.control.policy import TuningPolicy
     from autotuned.ops.batch_norm_problem import BatchNormProblem
     from autotuned.ops.conv_problem import ConvProblem
+    from autotuned.ops.matmul_problem import MatmulProblem
 
 __version__ = "0.1.0"
 
@@ -23,12 +24,14 @@ __all__ = [
     "CacheMiss",
     "ConvProblem",
     "Error",
+    "MatmulProblem",
     "TuningPolicy",
 ]
 
 _HOMES = {
     "BatchNormProblem": "ops.batch_norm_problem",
     "ConvProblem": "ops.conv_problem",
+    "MatmulProblem": "ops.matmul_problem",
     "TuningPolicy": "control.policy",
 }
 

@@ -1,0 +1,48 @@
+"""Other families' candidates, as a rewrite offers and rebuilds them."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+
+from autotuned.backends.plan import Artifacts, Candidate, Family, Plan, Task
+from autotuned.errors import BackendError
+from autotuned.ops.problem import Computation
+
+
+def posed(task: Task, computation: Computation) -> Task:
+    """Another computation under the same rules."""
+    return dataclasses.replace(task, computation=computation)
+
+
+def named(family: Family, candidates: Iterable[Candidate]) -> Iterator[Candidate]:
+    """With their full names for details."""
+    return (dataclasses.replace(candidate, detail=f"{family.name}/{candidate.detail}") for candidate in candidates)
+
+
+def guessed(families: Sequence[Family], task: Task) -> Iterator[Candidate]:
+    for family in families:
+        yield from named(family, family.guesses(task))
+
+
+def leading(family: Family, task: Task, most: int) -> Iterator[Candidate]:
+    return named(family, itertools.islice(family.candidates(task), None if task.exhaustive else most))
+
+
+def build_named(families: Sequence[Family], task: Task, name: str, artifacts: Artifacts) -> Plan:
+    family_name, _, detail = name.partition("/")
+    for family in families:
+        if family.name == family_name:
+            return family.build(task, detail, artifacts)
+    raise BackendError(f"{task.device.name} has no family {family_name!r}")
+
+
+def first_guess(task: Task) -> Candidate | None:
+    """How the device runs a step that is not searched, such as a copy. One that is not a last resort comes first."""
+    return min(guessed(task.device.families, task), key=lambda guess: guess.last_resort, default=None)
+
+
+def build_first_guess(task: Task, artifacts: Artifacts) -> Plan:
+    guess = first_guess(task)
+    if guess is None:
+        raise BackendError(f"{task.device.name} has no kernel for {task.computation}")
+    return build_named(task.device.families, task, guess.detail, artifacts)
