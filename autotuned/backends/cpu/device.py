@@ -1,7 +1,6 @@
 """The CPU as a device."""
 
 import ctypes
-import os
 import time
 from collections.abc import Callable, Sequence
 
@@ -10,8 +9,11 @@ import numpy as np
 from autotuned.backends.cpu import host
 from autotuned.backends.device import Device, host_array
 from autotuned.backends.numpy.family import NumpyFamily
+from autotuned.backends.onednn import library
+from autotuned.backends.onednn.family import OnednnFamily
 from autotuned.backends.plan import WORKSPACE_ALIGNMENT, Family
-from autotuned.errors import OutOfMemory
+from autotuned.control import settings
+from autotuned.errors import BackendError, OutOfMemory
 from autotuned.ops.dtypes import Array
 
 _SCAN_ELEMENTS = 1 << 18
@@ -25,16 +27,30 @@ class CpuDevice(Device):
 
     def __init__(self) -> None:
         self._allocations: dict[int, Array] = {}
-        self.library = f"NumPy {np.__version__}"
-        self._families: list[Family] = [NumpyFamily(last_resort=False)]
+        self._onednn: library.Onednn | None = None
+        try:
+            self._onednn = onednn = library.load()
+        except BackendError as error:
+            if settings.get(library.VARIABLE):
+                raise
+            self.library, self._onednn_status = f"NumPy {np.__version__}", str(error)
+            self._families: list[Family] = [NumpyFamily(last_resort=False)]
+        else:
+            self.library, self._onednn_status = f"oneDNN {onednn.version}", f"{onednn.version} at {onednn.path}"
+            self._families = [OnednnFamily(onednn), NumpyFamily(last_resort=True)]
 
     @property
     def model(self) -> str:
-        return f"{host.processor()}, {host.instruction_set()}, threads={len(os.sched_getaffinity(0))}"
+        if self._onednn:
+            return f"{host.processor()}, {self._onednn.instruction_set}, threads={self._onednn.threads()}"
+        return f"{host.processor()}, {host.instruction_set()}, threads={host.processors()}"
 
     @property
     def families(self) -> Sequence[Family]:
         return self._families
+
+    def describe(self) -> dict[str, str]:
+        return {"oneDNN": self._onednn_status, "NumPy": np.__version__}
 
     def free_memory(self) -> int:
         return host.free_memory()

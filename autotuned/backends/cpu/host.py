@@ -1,5 +1,6 @@
 """What the operating system says of this machine's processor and memory."""
 
+import os
 import platform
 import re
 from contextlib import suppress
@@ -33,6 +34,10 @@ def processor() -> str:
     """Virtual machines give many generations one name, so the generation's numbers follow it."""
     generation = ".".join(filter(None, map(_cpu_info, ("cpu family", "model", "CPU part"))))
     return f"{_cpu_info('model name') or platform.machine()} {generation}".strip()
+
+
+def processors() -> int:
+    return len(os.sched_getaffinity(0))
 
 
 def instruction_set() -> str:
