@@ -9,10 +9,25 @@ from typing import TYPE_CHECKING, Any
 from autotuned.errors import ArgumentError, ArgumentTypeError, BackendError, CacheMiss, Error
 
 if TYPE_CHECKING:
-    from autotuned.control.policy import TuningPolicy
     from autotuned.ops.batch_norm_problem import BatchNormProblem
     from autotuned.ops.conv_problem import ConvProblem
     from autotuned.ops.matmul_problem import MatmulProblem
+    from autotuned.control.policy import TuningPolicy
+    from autotuned.control.api import autotune_status
+    from autotuned.control.api import choices
+    from autotuned.control.api import settle
+    from autotuned.control.api import step
+    from autotuned.control.api import tuning_policy
+    from autotuned.control.flags import get_flags
+    from autotuned.control.flags import set_config
+    from autotuned.control.flags import set_flags
+    from autotuned.ops.batch_norm import batch_norm
+    from autotuned.ops.batch_norm import batch_norm_backward
+    from autotuned.ops.conv import conv
+    from autotuned.ops.conv import conv_backward_data
+    from autotuned.ops.conv import conv_backward_weight
+    from autotuned.ops.conv import conv_transpose
+    from autotuned.ops.handle import Handle
 
 __version__ = "0.1.0"
 
@@ -24,15 +39,45 @@ __all__ = [
     "CacheMiss",
     "ConvProblem",
     "Error",
+    "Handle",
     "MatmulProblem",
     "TuningPolicy",
+    "autotune_status",
+    "batch_norm",
+    "batch_norm_backward",
+    "choices",
+    "conv",
+    "conv_backward_data",
+    "conv_backward_weight",
+    "conv_transpose",
+    "get_flags",
+    "set_config",
+    "set_flags",
+    "settle",
+    "step",
+    "tuning_policy",
 ]
 
 _HOMES = {
     "BatchNormProblem": "ops.batch_norm_problem",
     "ConvProblem": "ops.conv_problem",
+    "Handle": "ops.handle",
     "MatmulProblem": "ops.matmul_problem",
     "TuningPolicy": "control.policy",
+    "autotune_status": "control.api",
+    "batch_norm": "ops.batch_norm",
+    "batch_norm_backward": "ops.batch_norm",
+    "choices": "control.api",
+    "conv": "ops.conv",
+    "conv_backward_data": "ops.conv",
+    "conv_backward_weight": "ops.conv",
+    "conv_transpose": "ops.conv",
+    "get_flags": "control.flags",
+    "set_config": "control.flags",
+    "set_flags": "control.flags",
+    "settle": "control.api",
+    "step": "control.api",
+    "tuning_policy": "control.api",
 }
 
 

@@ -52,6 +52,7 @@ class Task:
     workspace_limit: int = UNLIMITED  # a hint: the search enforces it
     policy: TuningPolicy = TuningPolicy.NONE  # for vendors that tune too
     exhaustive: bool = False  # the user asked for all that a vendor can try, however long it takes
+    may_measure: bool = True  # false while a graph is being captured
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ def _number(kind: type[int] | type[float], least: float, wanted: str) -> Parser:
     return parse
 
 
-def _step_range(value: Any) -> tuple[int, int]:
+def parse_step_range(value: Any) -> tuple[int, int]:
     try:
         start, stop = (int(str(part)) for part in (value.split(",") if isinstance(value, str) else value))
         if 0 <= start <= stop:
@@ -68,7 +68,7 @@ SETTINGS: dict[str, tuple[Parser, Any]] = {
     "FLAGS_conv_workspace_size_limit": (_number(int, -math.inf, "a whole number of MiB, negative for no limit"), 4096),
     "FLAGS_cudnn_deterministic": (_boolean, False),
     "FLAGS_search_cache_max_number": (_number(int, 1, "a whole number, at least 1"), 10000),
-    "AUTOTUNED_TUNING_RANGE": (_step_range, None),
+    "AUTOTUNED_TUNING_RANGE": (parse_step_range, None),
     "AUTOTUNED_BUDGET_S": (_number(float, 0, "a number of seconds, at least 0"), 300),
     "AUTOTUNED_POLICY": (parse_policy, TuningPolicy.NONE),
     "AUTOTUNED_FROZEN": (_boolean, False),
@@ -106,11 +106,14 @@ def get(name: str) -> Any:
     return _values[name]
 
 
-def update(values: Mapping[str, Any]) -> None:
-    """Set all of `values`, or none if one is bad. None restores a default."""
-    _values.update({name: _parse_setting(name, value) for name, value in values.items()})
-    if "AUTOTUNED_LOG" in values:
+def update(values: Mapping[str, Any]) -> set[str]:
+    """Set all of `values`, or none if one is bad, and return the names that changed. None restores a default."""
+    parsed = {name: _parse_setting(name, value) for name, value in values.items()}
+    changed = {name for name, value in parsed.items() if name not in _values or _values[name] != value}
+    _values.update(parsed)
+    if "AUTOTUNED_LOG" in changed:
         apply_log_level()
+    return changed
 
 
 def check_environment() -> None:

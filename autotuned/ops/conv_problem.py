@@ -109,8 +109,10 @@ class ConvProblem(Problem):
         return "same" if any(reach % 2 for reach in self._reach) else self._padding_before
 
     def _check_channels(self) -> None:
-        if 0 in self.weight[2:] or self.weight[0] == 0:
-            raise ArgumentError(f"weight (w) has shape {self.weight}; it needs at least one filter and one tap")
+        if 0 in self.weight:
+            raise ArgumentError(f"weight (w) has shape {self.weight}; it needs at least one filter, channel and tap")
+        if 0 in self.input[1:] and self.input[0]:
+            raise ArgumentError(f"input (x) has shape {self.input}; only its batch may be empty")
         if self.weight[0] % self.groups:
             raise ArgumentError(f"groups is {self.groups}; it must divide weight (w)'s first size, {self.weight[0]}")
         channels = self.weight[0] if self.transposed else self.weight[1] * self.groups

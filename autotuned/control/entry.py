@@ -1,0 +1,139 @@
+"""One problem in this process: what the cache says of it, and what runs for it."""
+
+import logging
+import threading
+
+from autotuned._native.table import Counters, Running, Slot
+from autotuned.cache.record import UNLIMITED, Stored, Trial
+from autotuned.control import settings
+from autotuned.control.policy import TuningPolicy
+from autotuned.control.subject import Subject
+from autotuned.errors import BackendError, CacheMiss, DeviceLost, OutOfMemory
+from autotuned.search.choice import rank
+from autotuned.search.contest import PendingSearch
+
+_log = logging.getLogger("autotuned")
+
+
+def workspace_limit() -> int:
+    mebibytes: int = settings.get("FLAGS_conv_workspace_size_limit")
+    return UNLIMITED if mebibytes < 0 else min(mebibytes << 20, UNLIMITED)
+
+
+class Entry(Slot):
+    def __init__(self, subject: Subject, counters: Counters) -> None:
+        self.subject, self.counters = subject, counters
+        self.lock = threading.RLock()
+        self.stored = Stored()
+        self.looked_up_at: float | None = None
+        self.evicted = False
+        self.policy = TuningPolicy.NONE  # of the call that last asked for a search
+
+        self.redo_generation = 0  # records up to this generation are to be searched again
+        self.searched = False
+        self.pending: tuple[int, PendingSearch] | None = None  # built for a generation, waiting for the device
+        self.retry_at = 0.0
+        self.failure: str | None = None
+
+        # Counted only while there is something to search.
+        self.calls = 0
+        self.steps_met = 0
+        self.last_iteration = -1
+
+        self._chosen = False
+        self._memory_limit = UNLIMITED  # lowered when a workspace could not be allocated
+
+    @property
+    def is_missing(self) -> bool:
+        return self.stored.record is None or self.stored.generation <= self.redo_generation
+
+    @property
+    def needs_search(self) -> bool:
+        return self.is_missing or self._has_more_to_offer()
+
+    def _has_more_to_offer(self) -> bool:
+        record = self.stored.record
+        if record is None or self.searched:
+            return False
+        if self.subject.families - record.coverage.families:
+            return True
+        limit, covered = workspace_limit(), record.coverage.workspace_limit
+        return covered < limit and (limit != UNLIMITED or covered < self.subject.device.free_memory())
+
+    def search_again(self) -> None:
+        self.redo_generation = self.stored.generation
+        self.retry_at = 0.0
+        self.version += 1
+
+    def adopt(self, stored: Stored) -> None:
+        with self.lock:
+            if stored != self.stored:
+                self.stored = stored
+                self._unchoose()
+
+    def reconsider(self) -> None:
+        """The settings have changed."""
+        with self.lock:
+            self._memory_limit, self.searched, self.pending, self.retry_at = UNLIMITED, False, None, 0.0
+            self._unchoose()
+
+    def _unchoose(self) -> None:
+        self._chosen = False
+        self.version += 1
+
+    def release(self) -> None:
+        with self.lock:
+            self._unchoose()
+            self.evicted, self.running, self.pending, self.stored = True, None, None, Stored()
+
+    def ranked(self) -> list[Trial]:
+        return rank(self.stored, min(workspace_limit(), self._memory_limit), self.subject.families)
+
+    def choose(self) -> Running:
+        """What runs under today's record and limits, loaded if need be."""
+        with self.lock:
+            if not self._chosen or self.running is None:
+                self.running = self._winner() or self._interim()
+                self._chosen = True
+            return self.running
+
+    def with_less_workspace(self, failed: Running) -> Running:
+        """The record stays as it is. Asking again on every call would stall the framework's allocator each time."""
+        with self.lock:
+            self._memory_limit = min(self._memory_limit, failed.workspace - 1)
+            self._unchoose()
+            try:
+                return self.choose()
+            except BackendError:
+                self._memory_limit = UNLIMITED
+                raise OutOfMemory(f"no workspace could be allocated for {self.subject}; free some memory") from None
+
+    def _winner(self) -> Running | None:
+        ranked, record = self.ranked(), self.stored.record
+        if not ranked or record is None:
+            return None
+        choice = ranked[0]
+        try:
+            if self.running and self.running.name == choice.name:
+                run, workspace = self.running.run, self.running.workspace
+            else:
+                _, run, workspace = self.subject.load(choice.name, record.artifacts)
+            if workspace > min(workspace_limit(), self._memory_limit):
+                raise BackendError(f"it now needs {workspace} bytes of workspace, not {choice.workspace}")
+        except (DeviceLost, OutOfMemory):
+            raise
+        except BackendError as error:
+            _log.warning("the stored winner of %s, %s, can't be used: %s", self.subject, choice.name, error)
+            if not self.searched:
+                self.search_again()
+            return None
+        baselines = [t for t in ranked if t.framework] or [t for t in ranked if t.name == record.heuristic] or [choice]
+        return Running(choice.name, run, workspace, tuned=True, saved_us=baselines[0].time_us - choice.time_us)
+
+    def _interim(self) -> Running:
+        if settings.get("AUTOTUNED_FROZEN") and self._memory_limit == UNLIMITED:
+            raise CacheMiss(
+                f"frozen mode has no usable record of {self.subject} for {self.subject.key.device} with "
+                f"{self.subject.key.library}; tune it with AUTOTUNED_FROZEN off, or name a snapshot that has it"
+            )
+        return Running(*self.subject.guess(min(workspace_limit(), self._memory_limit), self.stored.bans))

@@ -1,0 +1,53 @@
+"""This process's counts, in all and step by step."""
+
+import dataclasses
+from collections import Counter, defaultdict, deque
+
+from autotuned._native.table import Counters
+from autotuned.cache.usage import GroupUsage, StepUsage
+
+_STEPS_REMEMBERED = 1000
+
+
+def _sum(groups: dict[str, GroupUsage]) -> GroupUsage:
+    return GroupUsage(*map(sum, zip(*map(dataclasses.astuple, groups.values()), strict=True)))
+
+
+def share(calls: int, usage: GroupUsage) -> float:
+    return calls / max(usage.hits + usage.misses, 1)
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.counters: defaultdict[str, Counters] = defaultdict(Counters)
+        self.step_hit_rates: deque[float] = deque(maxlen=_STEPS_REMEMBERED)
+        self.last_step = GroupUsage()
+        self._searches = Counter[str]()
+        self._search_seconds: defaultdict[str, float] = defaultdict(float)
+        self._reported: dict[str, tuple[int, int, int, int, float, float]] = {}
+
+    def add_search(self, group: str, seconds: float, finished: bool) -> None:
+        self._searches[group] += finished
+        self._search_seconds[group] += seconds
+
+    def _totals(self) -> dict[str, tuple[int, int, int, int, float, float]]:
+        return {
+            group: (calls.hits, calls.misses, calls.tuned, self._searches[group], self._search_seconds[group], calls.saved_us / 1e6)
+            for group, calls in list(self.counters.items())
+        }
+
+    def total(self) -> GroupUsage:
+        return _sum({group: GroupUsage(*counts) for group, counts in self._totals().items()})
+
+    def close_step(self, step: int | None) -> StepUsage:
+        """All that was counted since the last time."""
+        before, self._reported = self._reported, self._totals()
+        groups = {
+            group: GroupUsage(*(now - then for now, then in zip(counts, before.get(group, [0] * 6), strict=True)))  # type: ignore[arg-type]
+            for group, counts in self._reported.items()
+            if counts != before.get(group)
+        }
+        if step is not None:
+            self.last_step = _sum(groups)
+            self.step_hit_rates.append(share(self.last_step.hits, self.last_step))
+        return StepUsage(step, groups)

@@ -1,0 +1,90 @@
+"""Something to tune: an operator's problem on a device, or a user's function."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NamedTuple
+
+from autotuned.backends.device import Device
+from autotuned.backends.plan import Artifacts, Family, Task
+from autotuned.cache.key import Key
+from autotuned.control import capture, settings
+from autotuned.control.keys import key_for
+from autotuned.control.policy import TuningPolicy
+from autotuned.errors import BackendError
+from autotuned.ops.problem import Problem
+from autotuned.rewrites.offered import offered_families
+from autotuned.search.contest import PendingSearch, Terms
+from autotuned.search.guess import guess
+from autotuned.search.search import Search
+from autotuned.search.testbed import Lender
+
+
+class Loaded(NamedTuple):
+    name: str
+    run: Callable[..., Any] | None  # None for the framework's own kernel
+    workspace: int = 0
+
+
+class Subject(ABC):
+    key: Key
+    device: Device
+    families: frozenset[str]  # whose candidates this process can run
+
+    @abstractmethod
+    def load(self, name: str, artifacts: Artifacts) -> Loaded:
+        """A candidate by name; raises BackendError."""
+
+    @abstractmethod
+    def guess(self, workspace_limit: int, bans: Collection[str]) -> Loaded:
+        """The interim choice."""
+
+    @abstractmethod
+    def begin_search(self, terms: Terms, workspace_limit: int, policy: TuningPolicy) -> PendingSearch: ...
+
+
+class ProblemSubject(Subject):
+    def __init__(
+        self,
+        problem: Problem,
+        device: Device,
+        stock: Family | None = None,
+        deterministic: bool = False,
+        lender: Lender | None = None,
+    ) -> None:
+        """`stock` offers the framework's own kernel, as one candidate."""
+        self.key = key_for(problem, device, deterministic)
+        # Problems that share a key share a plan, so the plan must not depend on what the key leaves out.
+        self._problem = type(problem)(**self.key.problem)
+        self.device, self._stock, self._lender = device, stock, lender
+        self._families: Sequence[Family] = [*offered_families(device), *([stock] if stock else [])]
+        self.families = frozenset(family.name for family in self._families)
+
+    def __str__(self) -> str:
+        return str(self._problem)
+
+    def _task(self, **limits: Any) -> Task:
+        return Task(self._problem.computation, self.device, self.key.deterministic, **limits)
+
+    def load(self, name: str, artifacts: Artifacts) -> Loaded:
+        family_name, _, detail = name.partition("/")
+        family = next((family for family in self._families if family.name == family_name), None)
+        if family is None:
+            raise BackendError(f"{self.device.name} has no family of candidates called {family_name!r}")
+        if family.framework:
+            return Loaded(name, None)
+        with self.device.outside_capture():
+            plan = family.build(self._task(), detail, artifacts)
+        return Loaded(name, plan.run, plan.workspace)
+
+    def guess(self, workspace_limit: int, bans: Collection[str]) -> Loaded:
+        task = self._task(workspace_limit=workspace_limit, may_measure=not capture.is_under_way())
+        if self._stock:
+            return Loaded(f"{self._stock.name}/{next(iter(self._stock.guesses(task))).detail}", None)
+        with self.device.outside_capture():
+            name, plan = guess(self._problem, task, self._families, bans)
+        return Loaded(name, plan.run, plan.workspace)
+
+    def begin_search(self, terms: Terms, workspace_limit: int, policy: TuningPolicy) -> PendingSearch:
+        exhaustive = settings.get("FLAGS_cudnn_exhaustive_search")
+        task = self._task(workspace_limit=workspace_limit, policy=policy, exhaustive=exhaustive)
+        return Search(self.key, self._problem, task, self._families, terms, self._lender)

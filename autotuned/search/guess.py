@@ -1,0 +1,58 @@
+"""What runs until a winner is known."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+from autotuned.backends.plan import Candidate, Family, Plan, Task
+from autotuned.errors import BackendError, DeviceLost, OutOfMemory
+from autotuned.ops.problem import Problem
+from autotuned.search.choice import is_banned
+from autotuned.search.testbed import Testbed
+
+# Some vendor kernels wrap their offsets here, and report no error.
+_UNTRUSTED_BYTES = 2**31
+
+
+def guess(problem: Problem, task: Task, families: Sequence[Family], bans: Collection[str]) -> tuple[str, Plan]:
+    """The heuristics' first candidate within the workspace limit, sooner one that compiles nothing."""
+    refusal = ""
+    for family, candidate in _in_order(task, families):
+        name = f"{family.name}/{candidate.detail}"
+        if is_banned(name, bans):
+            continue
+        try:
+            plan = family.build(task, candidate.detail, {})
+            if plan.workspace <= task.workspace_limit and not _proves_wrong(problem, task, plan):
+                return name, plan
+        except DeviceLost:
+            raise
+        except BackendError as error:
+            refusal = f" ({name}: {error})"
+    raise BackendError(
+        f"{task.device.name} has no kernel for {problem} that is not banned and fits the workspace limit{refusal}; "
+        "raise FLAGS_conv_workspace_size_limit, or use another dtype or device"
+    )
+
+
+def _in_order(task: Task, families: Sequence[Family]) -> Iterator[tuple[Family, Candidate]]:
+    later = []
+    for family in families:
+        for candidate in family.guesses(task):
+            if candidate.compiles or candidate.last_resort:
+                later.append((family, candidate))
+            else:
+                yield family, candidate
+    yield from sorted(later, key=lambda pair: pair[1].last_resort)
+
+
+def _proves_wrong(problem: Problem, task: Task, plan: Plan) -> bool:
+    if not task.may_measure or all(operand.nbytes < _UNTRUSTED_BYTES for operand in problem.operands if operand):
+        return False
+    try:
+        with Testbed(problem, task.device, None) as testbed:
+            testbed.reserve_workspace(plan.workspace)
+            testbed.load(problem.checks()[-1])
+            testbed.reset(plan)
+            testbed.runner(plan)()
+            return testbed.fault(plan) is not None
+    except OutOfMemory:
+        return False

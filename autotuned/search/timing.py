@@ -1,0 +1,77 @@
+"""A race between candidates, in interleaved rounds that drop clear losers early."""
+
+import random
+import statistics
+import time
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+
+from autotuned.backends.device import Device
+
+# Each stage: how many times the leader's time a candidate may take and stay in, and the rounds that follow.
+_STAGES = ((2.0, 2), (1.2, 3), (1.06, 5))
+_HOPELESS = 3.0
+_HOPELESS_US = 1000.0
+_SAMPLE_US = 300.0  # a sample is several calls long where that hides the clock's own cost
+_MOST_CALLS = 8
+_PATIENCE_S = 0.25  # after the first stage; long kernels time steadily anyway
+
+
+@dataclass
+class Lane:
+    run: Callable[[], object]
+    device_us: list[float] = field(default_factory=list)
+    host_us: list[float] = field(default_factory=list)
+
+    @property
+    def time_us(self) -> float:
+        return statistics.median(self.device_us)
+
+    @property
+    def spread_us(self) -> float:
+        middle = self.time_us
+        return statistics.median(abs(sample - middle) for sample in self.device_us)
+
+
+class Race:
+    def __init__(self, device: Device) -> None:
+        self.lanes: dict[str, Lane] = {}
+        self._device = device
+
+    def enter(self, name: str, run: Callable[[], object], first_run: tuple[float, float]) -> None:
+        """Take a first sample, unless the candidate's very first run shows that it has no chance."""
+        device_us, host_us = first_run
+        least_us = device_us - host_us  # the host's share may have been the loading of code
+        if self.lanes and least_us > max(_HOPELESS * self._best_us(), _HOPELESS_US):
+            self.lanes[name] = Lane(run, [least_us], [0.0])
+        else:
+            ((device_us, host_us),) = self._device.time([run], 1)
+            self.lanes[name] = Lane(run, [device_us], [host_us])
+
+    def finish(self, baselines: Collection[str], between_rounds: Callable[[], None]) -> None:
+        """`baselines` get a fair time even if they lose, since the winner is reported against them."""
+        shuffle, deadline = random.Random(0).shuffle, time.monotonic() + _PATIENCE_S
+        for stage, (margin, rounds) in enumerate(_STAGES):
+            best_us = self._best_us()
+            # A single call's time includes the clock's, which is microseconds.
+            limit = margin * best_us + (3.0 if stage == 0 else 0.0)
+            lanes = [
+                lane for name, lane in self.lanes.items() if lane.time_us <= limit or (name in baselines and stage == 0)
+            ]
+            calls = max(1, min(_MOST_CALLS, int(_SAMPLE_US / max(best_us, 1.0))))
+            if stage == 0 and calls > 1:
+                for lane in lanes:
+                    lane.device_us.clear()
+                rounds += 1
+            for _ in range(rounds):
+                if stage > 0 and (len(lanes) == 1 or time.monotonic() > deadline):
+                    return
+                between_rounds()
+                shuffle(lanes)
+                times = self._device.time([lane.run for lane in lanes], calls)
+                for lane, (device_us, host_us) in zip(lanes, times, strict=True):
+                    lane.device_us.append(device_us)
+                    lane.host_us.append(host_us)
+
+    def _best_us(self) -> float:
+        return min(lane.time_us for lane in self.lanes.values())

@@ -1,0 +1,61 @@
+# All that decides how a call is routed, as bytes to look up.
+
+from cpython.number cimport PyIndex_Check
+from cpython.unicode cimport PyUnicode_AsUTF8AndSize
+from libc.stdint cimport int64_t
+from libc.string cimport memcpy, memset
+
+cdef enum:
+    MOST_WORDS = 320
+
+ctypedef struct Signature:
+    int length
+    int64_t words[MOST_WORDS]
+
+
+cdef int64_t* reserve(Signature* signature, Py_ssize_t count) except NULL:
+    if signature.length + count > MOST_WORDS:
+        raise OverflowError("too many arguments to remember")
+    signature.length += count
+    return &signature.words[signature.length - count]
+
+
+cdef int sign_tensor(Signature* signature, tensor, const View* view) except -1:
+    cdef int64_t* words = reserve(signature, 3 + 2 * view.ndim)
+    cdef int64_t misalignment = view.address & 15
+    words[0] = <int64_t><void*>type(tensor)
+    words[1] = <int64_t>view.device_type << 32 | <unsigned int>view.device_id
+    words[2] = (
+        <int64_t>view.bits << 32 | view.type_code << 24 | view.ndim << 16 | (misalignment & -misalignment) << 8
+        | view.read_only << 1 | view.negated
+    )
+    memcpy(words + 3, view.shape, 8 * view.ndim)
+    memcpy(words + 3 + view.ndim, view.strides, 8 * view.ndim)
+    return 0
+
+
+cdef int sign_value(Signature* signature, value) except -1:
+    """Types count too, so that True never passes for a 1 that was accepted before."""
+    cdef int64_t* words = reserve(signature, 2)
+    cdef const char* text
+    cdef Py_ssize_t size
+    words[0] = <int64_t><void*>type(value)
+    if value is None:
+        words[1] = 0
+    elif type(value) is int or type(value) is bool:
+        words[1] = value
+    elif isinstance(value, (list, tuple)):
+        words[1] = len(value)
+        for item in value:
+            sign_value(signature, item)
+    elif isinstance(value, str):
+        text = PyUnicode_AsUTF8AndSize(value, &size)
+        words[1] = size
+        words = reserve(signature, size // 8 + 1)
+        memset(words + size // 8, 0, 8)
+        memcpy(words, text, size)
+    elif PyIndex_Check(value):
+        words[1] = value.__index__()
+    else:
+        raise TypeError("not a value that can be remembered")
+    return 0
