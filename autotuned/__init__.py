@@ -9,25 +9,15 @@ from typing import TYPE_CHECKING, Any
 from autotuned.errors import ArgumentError, ArgumentTypeError, BackendError, CacheMiss, Error
 
 if TYPE_CHECKING:
-    from autotuned.ops.batch_norm_problem import BatchNormProblem
-    from autotuned.ops.conv_problem import ConvProblem
-    from autotuned.ops.matmul_problem import MatmulProblem
+    from autotuned.control.api import autotune_status, choices, settle, step, tuning_policy
+    from autotuned.control.flags import get_flags, set_config, set_flags
     from autotuned.control.policy import TuningPolicy
-    from autotuned.control.api import autotune_status
-    from autotuned.control.api import choices
-    from autotuned.control.api import settle
-    from autotuned.control.api import step
-    from autotuned.control.api import tuning_policy
-    from autotuned.control.flags import get_flags
-    from autotuned.control.flags import set_config
-    from autotuned.control.flags import set_flags
-    from autotuned.ops.batch_norm import batch_norm
-    from autotuned.ops.batch_norm import batch_norm_backward
-    from autotuned.ops.conv import conv
-    from autotuned.ops.conv import conv_backward_data
-    from autotuned.ops.conv import conv_backward_weight
-    from autotuned.ops.conv import conv_transpose
+    from autotuned.ops.batch_norm import batch_norm, batch_norm_backward
+    from autotuned.ops.batch_norm_problem import BatchNormProblem
+    from autotuned.ops.conv import conv, conv_backward_data, conv_backward_weight, conv_transpose
+    from autotuned.ops.conv_problem import ConvProblem
     from autotuned.ops.handle import Handle
+    from autotuned.ops.matmul_problem import MatmulProblem
 
 __version__ = "0.1.0"
 

@@ -1,6 +1,7 @@
 # All that decides how a call is routed, as bytes to look up.
 
 from cpython.number cimport PyIndex_Check
+from cpython.object cimport Py_TYPE
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
@@ -23,7 +24,7 @@ cdef int64_t* reserve(Signature* signature, Py_ssize_t count) except NULL:
 cdef int sign_tensor(Signature* signature, tensor, const View* view) except -1:
     cdef int64_t* words = reserve(signature, 3 + 2 * view.ndim)
     cdef int64_t misalignment = view.address & 15
-    words[0] = <int64_t><void*>type(tensor)
+    words[0] = <int64_t>Py_TYPE(tensor)
     words[1] = <int64_t>view.device_type << 32 | <unsigned int>view.device_id
     words[2] = (
         <int64_t>view.bits << 32 | view.type_code << 24 | view.ndim << 16 | (misalignment & -misalignment) << 8
@@ -39,7 +40,7 @@ cdef int sign_value(Signature* signature, value) except -1:
     cdef int64_t* words = reserve(signature, 2)
     cdef const char* text
     cdef Py_ssize_t size
-    words[0] = <int64_t><void*>type(value)
+    words[0] = <int64_t>Py_TYPE(value)
     if value is None:
         words[1] = 0
     elif type(value) is int or type(value) is bool:

@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 
@@ -13,4 +14,6 @@ def cache_dir(tmp_path_factory, monkeypatch):
     directory = tmp_path_factory.mktemp("cache")
     monkeypatch.setenv("AUTOTUNED_DIR", os.fspath(directory))
     monkeypatch.setattr(settings, "_values", {})
-    return directory
+    yield directory
+    if tuner := sys.modules.get("autotuned.control.tuner"):
+        tuner.shut_down()

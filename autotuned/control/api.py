@@ -28,7 +28,8 @@ def settle(timeout: float = 60) -> bool:
     if not settings.get("AUTOTUNED_FROZEN"):
         wanted = [e for e in entries if scopes.in_force(e.subject.device, None).policy != TuningPolicy.DB_CLEAN]
         list(tuner().complete(wanted, deadline))
-    return all([bool(entry.ranked()) and entry.choose().tuned for entry in entries])
+    # Every winner is loaded now, so that a capture which follows has nothing left to do.
+    return sum(bool(entry.ranked()) and entry.choose().tuned for entry in entries) == len(entries)
 
 
 def autotune_status() -> dict[str, Any]:

@@ -32,7 +32,14 @@ class Ledger:
 
     def _totals(self) -> dict[str, tuple[int, int, int, int, float, float]]:
         return {
-            group: (calls.hits, calls.misses, calls.tuned, self._searches[group], self._search_seconds[group], calls.saved_us / 1e6)
+            group: (
+                calls.hits,
+                calls.misses,
+                calls.tuned,
+                self._searches[group],
+                self._search_seconds[group],
+                calls.saved_us / 1e6,
+            )
             for group, calls in list(self.counters.items())
         }
 

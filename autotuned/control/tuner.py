@@ -82,10 +82,9 @@ class Tuner:
                 list(self._searcher.search([entry]))
         elif self._own_seconds < (allowance := window.allowance_s(entry, self.step_id + 1)):
             self._enqueue(entry, allowance, now)
-        is_training = differentiated or self.step_id >= 0
-        if entry in self._queue and now >= entry.retry_at:
-            if not is_training or now > self._queued_at + _STEP_OVERDUE_S:
-                self._search_queued([entry])
+        step_is_coming = (differentiated or self.step_id >= 0) and now < self._queued_at + _STEP_OVERDUE_S
+        if entry in self._queue and now >= entry.retry_at and not step_is_coming:
+            self._search_queued([entry])
         return hit, not entry.needs_search
 
     def refresh(self, entry: Entry, now: float, always: bool = False) -> bool:
@@ -97,9 +96,9 @@ class Tuner:
                 entry.looked_up_at = now
             record, threshold = entry.stored.record, settings.get("AUTOTUNED_THRESHOLD")
             # Near ties could trade places for ever, so there is a last contest, as in TensorFlow.
-            if first and record and record.wins < threshold and record.generation < 5 * threshold**2:
-                if window.switch_is_on():
-                    entry.search_again()
+            unconfirmed = record and record.wins < threshold and record.generation < 5 * threshold**2
+            if first and unconfirmed and window.switch_is_on():
+                entry.search_again()
         return record is not None
 
     def apply_policy(self, entry: Entry, handle: Scope | None) -> TuningPolicy:
@@ -110,11 +109,13 @@ class Tuner:
             if entry.stored.record:
                 self.client.remove(key)
                 entry.adopt(self.client.lookup(key))
-        elif scope.policy in (TuningPolicy.DB_UPDATE, TuningPolicy.SEARCH_DB_UPDATE):
-            if key.digest not in scope.redone and (scope.policy in _FORCING or window.switch_is_on()):
-                scope.redone.add(key.digest)
-                entry.adopt(self.client.lookup(key))
-                entry.search_again()
+        elif key.digest not in scope.redone and (
+            scope.policy == TuningPolicy.SEARCH_DB_UPDATE
+            or (scope.policy == TuningPolicy.DB_UPDATE and window.switch_is_on())
+        ):
+            scope.redone.add(key.digest)
+            entry.adopt(self.client.lookup(key))
+            entry.search_again()
         return scope.policy
 
     def prepare_to_find(self, entry: Entry, handle: Scope | None) -> bool:

@@ -76,7 +76,9 @@ class Search(PendingSearch):
             trials = self._compete()
         seconds = self._seconds + time.perf_counter() - began
         names = [family.name for family in self._families]
-        record = make_record(self._key, self._terms, names, [*trials, *self._rejected.values()], self._heuristic(), seconds)
+        record = make_record(
+            self._key, self._terms, names, [*trials, *self._rejected.values()], self._heuristic(), seconds
+        )
         return dataclasses.replace(record, artifacts=self._kept_artifacts(record))
 
     def _list(self) -> list[_Entrant]:

@@ -63,7 +63,9 @@ class Testbed(contextlib.ExitStack):
         self._problem, self._device, self._lender = problem, device, lender
         self._operands = {slot: operand for slot, operand in enumerate(problem.operands) if operand}
         self._workspace = 0
-        address = self._allocate(sum(_aligned(operand.nbytes) + 2 * _GUARD_BYTES for operand in self._operands.values()))
+        address = self._allocate(
+            sum(_aligned(operand.nbytes) + 2 * _GUARD_BYTES for operand in self._operands.values())
+        )
         self._pointers = [0] * len(problem.operands)
         for slot, operand in self._operands.items():
             self._pointers[slot] = address + _GUARD_BYTES
@@ -121,7 +123,9 @@ class Testbed(contextlib.ExitStack):
         return f"wrong result: {operand.name} has {got.flat[worst]:.6g} where float64 gives {wanted:.6g}"
 
     def _guards(self, plan: Plan) -> Iterator[tuple[str, int]]:
-        regions = [(op.name, self._pointers[slot], op.nbytes) for slot, op in self._operands.items() if op.access != "read"]
+        regions = [
+            (op.name, self._pointers[slot], op.nbytes) for slot, op in self._operands.items() if op.access != "read"
+        ]
         for name, address, nbytes in [*regions, ("its workspace", self._workspace, plan.workspace)]:
             yield name, address - _GUARD_BYTES
             yield name, address + nbytes
