@@ -2,6 +2,9 @@
 
 from typing import TYPE_CHECKING
 
+from autotuned.backends.cuda.kernels.batch_norm.family import BatchNormFamily
+from autotuned.backends.cuda.kernels.direct import DirectFamily
+from autotuned.backends.cuda.kernels.finish import FinishFamily
 from autotuned.backends.cudnn.family import CudnnFamily
 from autotuned.backends.plan import Family
 
@@ -11,5 +14,8 @@ if TYPE_CHECKING:
 
 def cuda_families(device: "CudaDevice") -> list[Family]:
     return [
+        BatchNormFamily(device),
         CudnnFamily(device),
+        FinishFamily(device),
+        DirectFamily(device),
     ]

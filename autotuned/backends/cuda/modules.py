@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import hashlib
+import re
 import threading
 import zlib
 from collections.abc import Mapping, Sequence
@@ -38,15 +39,24 @@ def constant(value: "ctypes._CData") -> Argument:
     return ("constant", bytes(value))
 
 
+def _expanded(file: str) -> str:
+    """A file's text, with each file of kernels/ that it includes put in place."""
+    lines = [f'#line 1 "{file}"']
+    text = (resources.files("autotuned.backends.cuda.kernels") / file).read_text()
+    for number, line in enumerate(text.splitlines(), 1):
+        included = re.fullmatch(r'#include "(.+)"', line)
+        lines.append(f'{_expanded(included[1])}\n#line {number + 1} "{file}"' if included else line)
+    return "\n".join(lines)
+
+
 @functools.cache
 def _source_text(file: str) -> str:
-    folder = resources.files("autotuned.backends.cuda.kernels")
-    return f'{(folder / "common.cuh").read_text()}\n#line 1 "{file}"\n{(folder / file).read_text()}'
+    return f"{_expanded('common.cuh')}\n{_expanded(file)}\n"
 
 
 @dataclass(frozen=True)
 class Source:
-    """A file in kernels/, behind common.cuh, with macros that depend on a dtype and never on a shape."""
+    """A file in kernels/, behind common.cuh, with macros that never depend on a tensor's size."""
 
     file: str
     macros: tuple[tuple[str, object], ...] = ()

@@ -1,0 +1,1 @@
+"""Batch norm by kernels of our own, with their launch parameters as the candidates."""

@@ -1,0 +1,49 @@
+// 16-byte accesses. Their elements travel as a uint4, which keeps two 16-bit values in one register.
+
+constexpr int VECTOR = 16 / sizeof(T);
+
+// `unpack` and `pack` take a uint4 or a lone T, so that one template serves both widths.
+__device__ __forceinline__ void unpack(T bits, Acc (&values)[1]) { values[0] = widen(bits); }
+__device__ __forceinline__ void pack(T& bits, const Acc (&values)[1]) { narrow(bits, values[0]); }
+
+template <class Element = T>
+__device__ __forceinline__ void unpack(uint4 bits, Acc (&values)[VECTOR]) {
+    unsigned words[] = {bits.x, bits.y, bits.z, bits.w};
+#pragma unroll
+    for (int i = 0; i < VECTOR; ++i) {
+        if constexpr (sizeof(Element) == 2) values[i] = widen(Element{(unsigned short)(words[i / 2] >> i % 2 * 16)});
+        else if constexpr (sizeof(Element) == 4) values[i] = __uint_as_float(words[i]);
+        else values[i] = __hiloint2double(words[2 * i + 1], words[2 * i]);
+    }
+}
+
+template <class Element>
+__device__ __forceinline__ unsigned narrow_pair(Element, float low, float high) {
+    Element first, second;
+    narrow(first, low), narrow(second, high);
+    return first.bits | (unsigned)second.bits << 16;
+}
+#if __CUDA_ARCH__ >= 800
+__device__ __forceinline__ unsigned narrow_pair(float16, float low, float high) {
+    unsigned word;
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+    return word;
+}
+__device__ __forceinline__ unsigned narrow_pair(bfloat16, float low, float high) {
+    unsigned word;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+    return word;
+}
+#endif
+
+template <class Element = T>
+__device__ __forceinline__ void pack(uint4& bits, const Acc (&values)[VECTOR]) {
+    unsigned words[4];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+        if constexpr (sizeof(Element) == 2) words[i] = narrow_pair(Element(), values[2 * i], values[2 * i + 1]);
+        else if constexpr (sizeof(Element) == 4) words[i] = __float_as_uint(values[i]);
+        else words[i] = i % 2 ? __double2hiint(values[i / 2]) : __double2loint(values[i / 2]);
+    }
+    bits = make_uint4(words[0], words[1], words[2], words[3]);
+}
