@@ -18,6 +18,11 @@ Artifacts = Mapping[str, bytes]
 WORKSPACE_ALIGNMENT = 256
 
 
+def aligned(nbytes: int) -> int:
+    """The room that `nbytes` take in a workspace, so that what follows them is aligned too."""
+    return -(-nbytes // WORKSPACE_ALIGNMENT) * WORKSPACE_ALIGNMENT
+
+
 def unpack_artifact(packed: bytes) -> bytes:
     try:
         return zlib.decompress(packed)

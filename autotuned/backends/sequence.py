@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from autotuned.backends.plan import WORKSPACE_ALIGNMENT, Artifacts, Plan
+from autotuned.backends.plan import Artifacts, Plan, aligned
 from autotuned.ops.problem import Scalars
 
 _WORKSPACE = -2
@@ -32,7 +32,7 @@ class PlanSequence:
 
     def temporary(self, nbytes: int) -> Place:
         place = Place(_WORKSPACE, self._temporary_bytes)
-        self._temporary_bytes += -(-nbytes // WORKSPACE_ALIGNMENT) * WORKSPACE_ALIGNMENT
+        self._temporary_bytes += aligned(nbytes)
         self.workspace = self._temporary_bytes + self._inner_bytes
         return place
 

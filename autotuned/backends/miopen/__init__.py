@@ -1,0 +1,1 @@
+"""MIOpen's candidates, for AMD GPUs."""

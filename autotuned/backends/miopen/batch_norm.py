@@ -1,0 +1,140 @@
+"""Batch norm. MIOpen picks the kernel itself, at a problem's first run, and tunes it then if the policy says so."""
+
+import math
+from collections.abc import Sequence
+
+from autotuned._native.miopen import Handle
+from autotuned.backends.miopen import abi
+from autotuned.backends.miopen.library import Context, Miopen
+from autotuned.backends.plan import Artifacts, Candidate, Task, aligned
+from autotuned.control.policy import TuningPolicy
+from autotuned.errors import BackendError, DeviceLost, OutOfMemory
+from autotuned.ops.batch_norm_problem import BatchNormProblem
+from autotuned.ops.dtypes import ITEMSIZE
+from autotuned.ops.layout import dense_strides
+from autotuned.ops.problem import Scalars
+
+_BITS_OF_ONE = 0x3F800000
+_CENTRED = "-centred"
+
+
+def variants(problem: BatchNormProblem) -> list[Candidate]:
+    """MIOpen's own call, then ways around what some releases get wrong.
+
+    "rows" shows channels-last data as channels-first with one position, for those without NHWC kernels.
+    "centred" subtracts the mean beforehand, for those that take the variance as E[x²] - E[x]².
+    """
+    details = ["spatial", "rows"] if problem.channels_last else ["spatial"]
+    # In 16 bits, rounding the centred values would cost more than it saves.
+    if problem.direction == "forward" and problem.training and problem.dtype == "float32":
+        details += [detail + _CENTRED for detail in details]
+    return [Candidate(detail, last_resort=detail != "spatial") for detail in details]
+
+
+def tune(miopen: Miopen, task: Task, problem: BatchNormProblem) -> None:
+    """Run once under the task's policy, on tensors of our own. The handle keeps the kernel that MIOpen settles on."""
+    policy = TuningPolicy.SEARCH if task.exhaustive and task.policy == TuningPolicy.NONE else task.policy
+    if policy == TuningPolicy.NONE:
+        return
+    context = miopen.context(task, _as_miopen_sees(problem), tuning=True)
+    for variant in variants(problem):
+        plan = BatchNormPlan(context, problem, variant.detail, policy)
+        sizes = [operand.nbytes if operand else 0 for operand in problem.operands]
+        with miopen.scratch([*sizes, plan.workspace]) as (*pointers, workspace):
+            try:
+                plan.run(pointers, workspace, 0, problem.scalars)
+            except (OutOfMemory, DeviceLost):
+                raise
+            except BackendError:
+                continue  # the search meets the same error, and records it
+        return
+
+
+def build(miopen: Miopen, task: Task, problem: BatchNormProblem, detail: str) -> "BatchNormPlan":
+    # Of all the policies, only this one acts without a search, and is safe on the caller's tensors.
+    cleaning = task.policy == TuningPolicy.DB_CLEAN
+    context = miopen.context(task, _as_miopen_sees(problem), tuning=cleaning)
+    return BatchNormPlan(context, problem, detail, task.policy if cleaning else TuningPolicy.NONE)
+
+
+def _as_miopen_sees(problem: BatchNormProblem) -> tuple[object, ...]:
+    return problem.input, problem.dtype, problem.layout, problem.direction
+
+
+class BatchNormPlan:
+    """The workspace holds three vectors (ones, zeros, a spare), and then the centred x."""
+
+    def __init__(self, context: Context, problem: BatchNormProblem, detail: str, first_policy: TuningPolicy) -> None:
+        self._context = context
+        self._hip = context.miopen.device.hip
+        self._problem = problem
+        self._policy = first_policy
+        batch, channels, *spatial = problem.input
+        if detail.startswith("rows"):
+            shape, strides = (problem.reduction_length, channels, 1, 1), None
+        else:
+            shape = (batch, channels, math.prod(spatial[:-1]), math.prod(spatial[-1:]))
+            strides = dense_strides(shape, problem.channels_last)
+        self._data = context.miopen.tensor(problem.dtype, shape, strides)
+        self._vector = context.miopen.tensor("float32", (1, channels, 1, 1))
+        self._vector_bytes = channels * ITEMSIZE["float32"]
+        self._pitch = aligned(self._vector_bytes)
+        self._centred = detail.endswith(_CENTRED)
+        plain = problem.training and problem.weight and problem.bias and not self._centred
+        centred_bytes = self._centred * math.prod(problem.input) * ITEMSIZE[problem.dtype]
+        self.workspace = 0 if plain else 3 * self._pitch + centred_bytes
+
+    def run(self, pointers: Sequence[int], workspace: int, stream: int, scalars: Scalars) -> None:
+        vectors = workspace, workspace + self._pitch, workspace + 2 * self._pitch
+        policy, self._policy = self._policy, TuningPolicy.NONE
+        with self._context.using(stream, policy) as handle:
+            if self.workspace:
+                self._hip.fill_words(vectors[0], _BITS_OF_ONE, self._problem.input[1], stream)
+                self._hip.fill_bytes(vectors[1], 0, self._vector_bytes, stream)
+            if self._problem.direction == "backward":
+                self._backward(handle, pointers, vectors, scalars)
+            elif self._problem.training:
+                self._train(handle, pointers, vectors, scalars)
+            else:
+                self._infer(handle, pointers, vectors, scalars, stream)
+
+    def _train(self, handle: Handle, pointers: Sequence[int], vectors: Sequence[int], scalars: Scalars) -> None:
+        x, running_mean, running_var, weight, bias, y, mean, inv_std = pointers
+        (ones, zeros, pivot), (momentum, eps) = vectors, scalars
+        data, vector = self._data, self._vector
+        if self._centred:
+            centred = pivot + self._pitch
+            handle.batch_norm_training(data, vector, x, y, ones, zeros, 0, 0, pivot, inv_std, 0, eps)
+            handle.batch_norm_inference(data, vector, x, centred, ones, zeros, pivot, ones, 0)
+            x = centred
+        handle.batch_norm_training(
+            data, vector, x, y, weight or ones, bias or zeros, running_mean, running_var, mean, inv_std, momentum, eps
+        )
+        if self._centred:
+            handle.transform(vector, pivot, vector, mean, 1, 1)
+            if running_mean:
+                handle.transform(vector, pivot, vector, running_mean, momentum, 1)
+
+    def _infer(
+        self, handle: Handle, pointers: Sequence[int], vectors: Sequence[int], scalars: Scalars, stream: int
+    ) -> None:
+        x, running_mean, running_var, weight, bias, y, mean, inv_std = pointers
+        (ones, zeros, _), (_, eps) = vectors, scalars
+        data, vector = self._data, self._vector
+        handle.batch_norm_inference(data, vector, x, y, weight or ones, bias or zeros, running_mean, running_var, eps)
+        # Normalising ones gives the inverse deviation.
+        handle.batch_norm_inference(vector, vector, ones, inv_std, ones, zeros, zeros, running_var, eps)
+        self._hip.copy_on_device(mean, running_mean, self._vector_bytes, stream)
+
+    def _backward(self, handle: Handle, pointers: Sequence[int], vectors: Sequence[int], scalars: Scalars) -> None:
+        dy, x, weight, mean, inv_std, dx, dweight, dbias = pointers
+        (ones, zeros, factor), (_, eps) = vectors, scalars
+        data, vector = self._data, self._vector
+        handle.batch_norm_backward(data, vector, dy, x, weight or ones, mean, inv_std, dx, dweight, dbias, eps)
+        if not self._problem.training:
+            # MIOpen knows only training's gradient. dweight and dbias are the same; dx is dy * weight * inv_std.
+            handle.combine(abi.miopenTensorOpMul, vector, weight or ones, vector, inv_std, factor)
+            handle.batch_norm_inference(data, vector, dy, dx, factor, zeros, zeros, ones, 0)
+
+    def artifacts(self) -> Artifacts:
+        return {}

@@ -1,0 +1,60 @@
+import pytest
+
+from autotuned.backends.plan import Task
+from autotuned.control.policy import TuningPolicy
+from autotuned.errors import BackendError
+from autotuned.ops.batch_norm_problem import BatchNormProblem
+from tests.support.plans import check_plan
+
+TRAINING = BatchNormProblem(input=(4, 5, 6, 7), training=True)
+
+
+@pytest.mark.parametrize(
+    ("options", "tuned"),
+    [
+        ({}, 0),
+        ({"policy": TuningPolicy.SEARCH}, 1),
+        ({"policy": TuningPolicy.SEARCH_DB_UPDATE}, 1),
+        ({"exhaustive": True}, 1),
+    ],
+)
+def test_miopen_tunes_during_the_search_and_never_on_the_callers_tensors(double, device, family, rng, options, tuned):
+    check_plan(device, family.build(Task(TRAINING, device), "spatial", {}), TRAINING, rng)
+    task = Task(TRAINING, device, **options)
+    family.guesses(task)
+    assert double.events()["batch norm tuned"] == 0
+    plan = family.build(task, family.candidates(task)[0].detail, {})
+    events = double.events()
+    assert (events["batch norm tuned"], events["policy set to 1"], events["live allocations"]) == (tuned, tuned, 0)
+    for _ in range(3):
+        check_plan(device, plan, TRAINING, rng)
+    events = double.events()
+    assert (events["batch norm tuned"], events["miopenSetTuningPolicy"]) == (0, 0)
+
+
+def test_db_clean_reaches_miopen_once(double, device, family, rng):
+    check_plan(device, family.build(Task(TRAINING, device), "spatial", {}), TRAINING, rng)
+    plan = family.build(Task(TRAINING, device, policy=TuningPolicy.DB_CLEAN), "spatial", {})
+    for _ in range(3):
+        check_plan(device, plan, TRAINING, rng)
+    events = double.events()
+    assert (events["batch norm cleaned"], events["policy set to 5"], events["policy set to 1"]) == (1, 1, 1)
+
+
+@pytest.mark.parametrize("old_release", [True])
+def test_centring_cures_a_variance_taken_in_one_pass(device, family, rng):
+    task = Task(TRAINING, device)
+    with pytest.raises(AssertionError, match="wrong"):
+        check_plan(device, family.build(task, "spatial", {}), TRAINING, rng, mean=3000)
+    check_plan(device, family.build(task, "spatial-centred", {}), TRAINING, rng, mean=3000)
+
+
+@pytest.mark.parametrize("old_release", [True])
+@pytest.mark.parametrize("direction", ["forward", "backward"])
+def test_channels_last_runs_as_rows_where_miopen_has_no_kernel_for_it(device, family, rng, direction):
+    problem = BatchNormProblem(input=(4, 5, 6, 7), layout="NHWC", direction=direction)
+    task = Task(problem, device, policy=TuningPolicy.SEARCH)
+    spatial, rows = (family.build(task, candidate.detail, {}) for candidate in family.candidates(task))
+    with pytest.raises(BackendError, match="NotImplemented"):
+        check_plan(device, spatial, problem, rng)
+    check_plan(device, rows, problem, rng)

@@ -1,0 +1,104 @@
+import ctypes
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from autotuned.backends.plan import Task
+from autotuned.backends.registry import device_count, get_device, present_devices
+from autotuned.control import settings
+from autotuned.errors import BackendError, DeviceLost, OutOfMemory
+from autotuned.ops.batch_norm_problem import BatchNormProblem
+from autotuned.ops.conv_problem import ConvProblem
+from tests.support import rocm
+from tests.support.plans import check_plan
+
+CONV = ConvProblem(input=(2, 4, 9, 9), weight=(6, 4, 3, 3)).computation
+STREAM = 4096
+
+
+def test_two_models_in_one_host_differ_in_key_and_identity(double):
+    first, second = get_device("rocm:0"), get_device("rocm:1")
+    assert first.model == "Test double, gfx942:sramecc+:xnack-, 304 compute units"
+    assert first.model != second.model and first.identity != second.identity
+    assert first.library == second.library == "MIOpen 3.5.0, HIP 7.1"
+
+
+def test_the_thread_keeps_its_current_device(double, rng):
+    second = get_device("rocm:1")
+    task, (family,) = Task(CONV, second), second.families
+    check_plan(second, family.build(task, family.candidates(task)[0].detail, {}), CONV, rng)
+    current = ctypes.c_int(-1)
+    double.library.hipGetDevice(ctypes.byref(current))
+    assert current.value == 0
+
+
+def test_no_visible_gpu_is_no_error(double, monkeypatch):
+    monkeypatch.setenv("HIP_VISIBLE_DEVICES", "-1")
+    assert device_count("rocm") == 0
+    assert "rocm:0" not in [device.name for device in present_devices()]
+
+
+@pytest.mark.parametrize("variable", rocm.SETTINGS)
+def test_a_wrong_path_names_its_setting(double, tmp_path, variable):
+    settings.update({variable: tmp_path / "absent.so"})
+    with pytest.raises(BackendError, match=f"absent.so.*correct or unset {variable}"):
+        get_device("rocm:0")
+
+
+def test_the_copies_that_the_process_has_loaded_come_before_rocm_path(tmp_path_factory, tmp_path, monkeypatch):
+    names = ("libamdhip64.so.7", "libMIOpen.so.1")
+    for directory in (tmp_path / "rocm" / "lib", tmp_path / "bundled copy"):
+        directory.mkdir(parents=True)
+        for name in names:
+            shutil.copy(rocm.compiled(tmp_path_factory), directory / name)
+    monkeypatch.setenv("ROCM_PATH", str(tmp_path / "rocm"))
+    program = (
+        "import ctypes, sys; from autotuned.backends.registry import get_device;"
+        "[ctypes.CDLL(path) for path in sys.argv[1:]]; print(get_device('rocm').describe())"
+    )
+    for expected, loaded in (("rocm/lib", []), ("bundled copy", [directory / name for name in names])):
+        described = subprocess.check_output([sys.executable, "-c", program, *loaded], text=True)
+        assert all(f"{expected}/{name}" in described for name in names)
+
+
+@pytest.mark.parametrize("old_release", [True])
+def test_an_old_release_is_asked_for_tf32_once(double, device, family):
+    for _ in range(3):
+        family.build(Task(CONV, device), "gemm-91", {})
+    assert double.events()["math type 0"] == 1
+
+
+def test_errors_have_their_kinds_and_are_not_left_for_the_framework(double, device):
+    with pytest.raises(OutOfMemory, match=str(2**40)):
+        device.allocate(2**40)
+    assert double.library.hipGetLastError() == 0
+    double.library.double_lose_device(True)
+    with pytest.raises(DeviceLost, match="illegal memory access"):
+        device.synchronize()
+
+
+def test_time_is_the_devices_own_for_each_call(double, device, family):
+    plans = [family.build(Task(CONV, device), detail, {}) for detail in ("implicit_gemm-107", "naive-85")]
+    pointers = [device.allocate(operand.nbytes) if operand else 0 for operand in CONV.operands]
+    times = device.time([lambda plan=plan: plan.run(pointers, 0, 0, ()) for plan in plans], 3)
+    assert [device_us for device_us, _ in times] == pytest.approx([400, 20_000])
+    assert all(host_us > 0 for _, host_us in times)
+    assert double.events()["live events"] == 0
+
+
+def test_a_capture_is_seen_and_gets_every_launch(double, device, family):
+    problem = BatchNormProblem(input=(4, 5, 6, 7))
+    plan = family.build(Task(problem, device), "spatial", {})
+    pointers = [device.allocate(operand.nbytes) for operand in problem.operands]
+    assert not device.is_capturing(STREAM)
+    double.library.hipStreamBeginCapture(ctypes.c_void_p(STREAM), 0)
+    assert device.is_capturing(STREAM) and device.is_capturing(0) and not device.is_capturing(2 * STREAM)
+    with device.outside_capture():
+        workspace = device.allocate(plan.workspace)
+    with pytest.raises(BackendError):
+        device.allocate(1)
+    plan.run(pointers, workspace, STREAM, problem.scalars)
+    events = double.events()
+    assert events[f"launches on stream {STREAM}"] > 0 == events["launches on stream 0"]

@@ -1,0 +1,52 @@
+"""The test double for HIP and MIOpen, compiled on first use and chosen through the two library settings."""
+
+import ctypes
+import os
+import subprocess
+from collections import Counter
+from pathlib import Path
+
+from autotuned.backends import registry
+
+SOURCES = Path(__file__).parents[1] / "rocm" / "double"
+SETTINGS = ("AUTOTUNED_HIP_LIBRARY", "AUTOTUNED_MIOPEN_LIBRARY")
+
+
+def compiled(tmp_path_factory, old_release=False):
+    """`old_release` lacks the tuning policy, the find mode, TF32, NHWC batch norm and a stable variance."""
+    path = tmp_path_factory.getbasetemp() / f"libdouble{int(old_release)}.so"
+    if path.exists():
+        return path
+    flags = ["-shared", "-fPIC", "-O1", "-Wall", "-D_GNU_SOURCE", f"-DOLD_RELEASE={int(old_release)}", "-Wl,-Bsymbolic"]
+    subprocess.run(["cc", *flags, *sorted(SOURCES.glob("*.c")), "-o", path, "-lm", "-pthread"], check=True)
+    return path
+
+
+def select(monkeypatch, path):
+    """Make `path` the HIP and the MIOpen of this test and of the processes that it starts."""
+    for name in SETTINGS:
+        monkeypatch.setenv(name, os.fspath(path))
+    monkeypatch.setattr(registry, "_opened", {})
+
+
+def parse_report(text):
+    return Counter({name: int(count) for count, name in (line.split(" ", 1) for line in text.splitlines())})
+
+
+class Double:
+    """The double as loaded in this process."""
+
+    def __init__(self, path):
+        self.path = path
+        self.library = ctypes.CDLL(os.fspath(path))
+        self.library.double_report.restype = ctypes.c_char_p
+        self._before = Counter()
+        self.events()
+
+    def events(self):
+        """How each count has changed since this was last asked. "live ..." counts objects made less those freed."""
+        change = parse_report(self.library.double_report().decode())
+        now = change.copy()
+        change.subtract(self._before)
+        self._before = now
+        return change
