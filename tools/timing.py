@@ -20,8 +20,8 @@ def _cache_filler() -> torch.Tensor:
     return torch.empty(3 * torch.cuda.get_device_properties(0).L2_cache_size, dtype=torch.uint8, device="cuda")
 
 
-def _event() -> torch.Event:
-    event = torch.Event("cuda", enable_timing=True)
+def _event() -> torch.cuda.Event:
+    event = torch.cuda.Event(enable_timing=True)  # type: ignore[no-untyped-call]
     event.record()
     return event
 
@@ -30,7 +30,7 @@ def device_us(runs: Sequence[Run], repeats: int = 7, flush: bool = True) -> list
     """Each run's median time on the device, from interleaved rounds; `flush` overwrites L2 before every call."""
     for run in runs:
         run()
-    timed: list[list[tuple[torch.Event, torch.Event]]] = [[] for _ in runs]
+    timed: list[list[tuple[torch.cuda.Event, torch.cuda.Event]]] = [[] for _ in runs]
     for _ in range(repeats):
         for run, pairs in zip(runs, timed, strict=True):
             torch.cuda._sleep(_SPIN_CYCLES)  # type: ignore[no-untyped-call]

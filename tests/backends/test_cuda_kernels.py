@@ -3,6 +3,7 @@
 import copy
 import itertools
 import math
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import numpy as np
@@ -41,9 +42,15 @@ BATCH_NORM_SHAPES = {
 @pytest.fixture(scope="module")
 def device():
     try:
-        return get_device("cuda:0")
+        device = get_device("cuda:0")
     except (ArgumentError, BackendError):
         pytest.skip("needs an NVIDIA GPU")
+    # Compiling is most of these tests' time, so it is done on threads first.
+    shapes = [(2, 8), (3, 1), (2, 1, 1024)]
+    problems = [BatchNormProblem(input=shape, dtype=dtype) for shape in shapes for dtype in DTYPES]
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda problem: plans(BatchNormFamily, device, problem), problems))
+    return device
 
 
 @pytest.fixture(scope="module")

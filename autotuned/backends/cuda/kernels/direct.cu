@@ -9,7 +9,8 @@ struct Tensor {
     __device__ i64 plane() const { return sizes[2] * sizes[3] * sizes[4]; }
     __device__ i64 coordinate(i64 offset, int axis) const { return offset / strides[axis] % sizes[axis]; }
     __device__ i64 offset(i64 a, i64 b, const i64 (&position)[RANK]) const {
-        return a * strides[0] + b * strides[1] + position[0] * strides[2] + position[1] * strides[3] + position[2] * strides[4];
+        i64 within = position[0] * strides[2] + position[1] * strides[3] + position[2] * strides[4];
+        return a * strides[0] + b * strides[1] + within;
     }
     __device__ bool holds(const i64 (&position)[RANK]) const {
         bool inside = true;
@@ -52,8 +53,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) forward(const T* x, const 
         Acc sum = 0;
         for (i64 index = 0; index < g.w.plane(); ++index) {
             g.w.unravel(index, tap);
-            if (g.reads(position, tap, input))
-                sum += dot(x + g.x.offset(n, first, input), g.x.strides[1], w + g.w.offset(k, 0, tap), g.w.strides[1], g.w.sizes[1]);
+            if (!g.reads(position, tap, input)) continue;
+            const T *xs = x + g.x.offset(n, first, input), *ws = w + g.w.offset(k, 0, tap);
+            sum += dot(xs, g.x.strides[1], ws, g.w.strides[1], g.w.sizes[1]);
         }
         narrow(y[at], sum);
     }
@@ -61,7 +63,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) forward(const T* x, const 
 
 extern "C" __global__ void __launch_bounds__(THREADS) backward_data(const T* dy, const T* w, T* dx, Geometry g) {
     for (i64 at = (i64)blockIdx.x * THREADS + threadIdx.x; at < g.x.size(); at += (i64)gridDim.x * THREADS) {
-        i64 n = g.x.coordinate(at, 0), c = g.x.coordinate(at, 1), first = c / g.w.sizes[1] * g.filters, inner = c % g.w.sizes[1];
+        i64 n = g.x.coordinate(at, 0), c = g.x.coordinate(at, 1);
+        i64 first = c / g.w.sizes[1] * g.filters, inner = c % g.w.sizes[1];
         i64 position[RANK], tap[RANK], input[RANK];
         g.x.locate(at, input);
         Acc sum = 0;
@@ -72,8 +75,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) backward_data(const T* dy,
                 i64 scaled = input[a] + g.padding[a] - tap[a] * g.dilation[a];
                 position[a] = scaled / g.stride[a], on_grid &= scaled % g.stride[a] == 0;
             }
-            if (on_grid && g.y.holds(position))
-                sum += dot(dy + g.y.offset(n, first, position), g.y.strides[1], w + g.w.offset(first, inner, tap), g.w.strides[0], g.filters);
+            if (!on_grid || !g.y.holds(position)) continue;
+            const T *dys = dy + g.y.offset(n, first, position), *ws = w + g.w.offset(first, inner, tap);
+            sum += dot(dys, g.y.strides[1], ws, g.w.strides[0], g.filters);
         }
         narrow(dx[at], sum);
     }
@@ -89,8 +93,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) backward_weight(const T* d
         double sum = 0;
         for (i64 index = threadIdx.x; index < g.y.plane(); index += THREADS) {
             g.y.unravel(index, position);
-            if (g.reads(position, tap, input))
-                sum += dot(dy + g.y.offset(0, k, position), g.y.strides[0], x + g.x.offset(0, c, input), g.x.strides[0], g.y.sizes[0]);
+            if (!g.reads(position, tap, input)) continue;
+            const T *dys = dy + g.y.offset(0, k, position), *xs = x + g.x.offset(0, c, input);
+            sum += dot(dys, g.y.strides[0], xs, g.x.strides[0], g.y.sizes[0]);
         }
         for (int half = THREADS / 2; half > 0; half /= 2) {
             if (threadIdx.x >= half && threadIdx.x < 2 * half) sums[threadIdx.x] = sum;

@@ -16,7 +16,8 @@ __device__ __forceinline__ void read_bias(const T* bias, const Layout& layout, i
     i64 planes = layout.plane.quotient(offset), channel = layout.channels.remainder(planes);
     i64 left = (planes + 1) * layout.plane.value - offset;
     if constexpr (WIDTH == VECTOR) {
-        if (layout.plane.value == 1 && layout.channels.value % VECTOR == 0) return unpack(*(const uint4*)(bias + channel), values);
+        if (layout.plane.value == 1 && layout.channels.value % VECTOR == 0)
+            return unpack(*(const uint4*)(bias + channel), values);
     }
     Acc value = widen(bias[channel]);
 #pragma unroll

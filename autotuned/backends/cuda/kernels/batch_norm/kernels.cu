@@ -70,7 +70,9 @@ INLINE void run(const Pass& pass, const Schedule& s, typename Pass::Sums* partia
 
     Bits batch[DEPTH][INPUTS] = {};
     auto source = [&](int input, int item) { return (const Bits*)(pass.inputs[input] + walk.offset(s, item)); };
-    auto held_at = [&](int index, int item, int input) { return held + ((index * DEPTH + item) * INPUTS + input) * blockDim.x; };
+    auto held_at = [&](int index, int item, int input) {
+        return held + ((index * DEPTH + item) * INPUTS + input) * blockDim.x;
+    };
     if (s.sums) {
         Sums sums[LANES];
         walk.lane_channels(s, channels);
@@ -91,7 +93,8 @@ INLINE void run(const Pass& pass, const Schedule& s, typename Pass::Sums* partia
         UNROLLED(lane, LANES) scratch[threadIdx.x * LANES + lane] = sums[lane];
         __syncthreads();
     } else if (last >= 0) {
-        UNROLLED(item, DEPTH) UNROLLED(i, INPUTS) batch[item][i] = read_last(source(i, min(last * DEPTH + item, walk.items - 1)));
+        UNROLLED(item, DEPTH) UNROLLED(i, INPUTS)
+            batch[item][i] = read_last(source(i, min(last * DEPTH + item, walk.items - 1)));
     }
 
     Sums total = {};
@@ -106,7 +109,8 @@ INLINE void run(const Pass& pass, const Schedule& s, typename Pass::Sums* partia
     }
 
     Line *tile_lines = (Line*)scratch, lines[LANES];
-    if (threadIdx.x < present) tile_lines[threadIdx.x] = pass.conclude(s, first_channel + threadIdx.x, given, total, part == 0);
+    if (threadIdx.x < present)
+        tile_lines[threadIdx.x] = pass.conclude(s, first_channel + threadIdx.x, given, total, part == 0);
     __syncthreads();
     walk.lane_channels(s, channels);
     UNROLLED(lane, LANES) lines[lane] = tile_lines[min(channels[lane], present - 1)];
@@ -120,8 +124,11 @@ INLINE void run(const Pass& pass, const Schedule& s, typename Pass::Sums* partia
             pack(bits, x);
             *(Bits*)(pass.output + walk.offset(s, index * DEPTH + item)) = bits;
         }
-        if (--index >= s.held) UNROLLED(item, DEPTH) UNROLLED(i, INPUTS) batch[item][i] = read_last(source(i, index * DEPTH + item));
-        else if (index >= 0) UNROLLED(item, DEPTH) UNROLLED(i, INPUTS) batch[item][i] = *held_at(index, item, i);
+        if (--index >= s.held) {
+            UNROLLED(item, DEPTH) UNROLLED(i, INPUTS) batch[item][i] = read_last(source(i, index * DEPTH + item));
+        } else if (index >= 0) {
+            UNROLLED(item, DEPTH) UNROLLED(i, INPUTS) batch[item][i] = *held_at(index, item, i);
+        }
     }
     walk.visit_edges(s, [&](i64 offset) {
         Acc first = widen(pass.inputs[0][offset]), x = widen(pass.inputs[INPUTS - 1][offset]);

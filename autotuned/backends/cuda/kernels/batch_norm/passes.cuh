@@ -3,7 +3,7 @@
 INLINE float ratio(float a, float b) { return __fdividef(a, b); }
 INLINE double ratio(double a, double b) { return a / b; }
 
-// A channel's output is first_input * scale + shift, with x less its mean; backward, plus that times `slope`.
+// What `result` needs to know of a channel.
 struct alignas(16) Line { Acc mean, scale, shift, slope; };
 
 struct Forward {
@@ -28,7 +28,8 @@ struct Forward {
     };
 
     INLINE Given given(i64 c) const {
-        return {weight ? weight[c] : 1, bias ? bias[c] : 0, running_mean ? running_mean[c] : 0, running_var ? running_var[c] : 0};
+        return {weight ? weight[c] : 1, bias ? bias[c] : 0,
+                running_mean ? running_mean[c] : 0, running_var ? running_var[c] : 0};
     }
     INLINE Sums empty(i64) const { return {}; }
 
@@ -66,7 +67,9 @@ struct Forward {
         }
         return {centre, inverse * given.weight, given.bias, 0};
     }
-    static INLINE Acc result(const Schedule&, const Line& line, Acc x, Acc) { return (x - line.mean) * line.scale + line.shift; }
+    static INLINE Acc result(const Schedule&, const Line& line, Acc x, Acc) {
+        return (x - line.mean) * line.scale + line.shift;
+    }
 };
 
 struct Backward {
