@@ -29,7 +29,6 @@ class DirectFamily(Family):
         conv = task.computation
         if not isinstance(conv, Convolution) or conv.epilogue:
             return []
-        # Always marked as compiling, lest it be the preferred guess over a fast kernel that does compile.
         return [Candidate(_DETAIL, compiles=True, last_resort=True)]
 
     def build(self, task: Task, detail: str, artifacts: Artifacts) -> Plan:
