@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from autotuned.ops.conv_problem import ConvProblem
     from autotuned.ops.handle import Handle
     from autotuned.ops.matmul_problem import MatmulProblem
+    from autotuned.tunables.decorator import tunable
 
 __version__ = "0.1.0"
 
@@ -45,6 +46,7 @@ __all__ = [
     "set_flags",
     "settle",
     "step",
+    "tunable",
     "tuning_policy",
 ]
 
@@ -67,6 +69,7 @@ _HOMES = {
     "set_flags": "control.flags",
     "settle": "control.api",
     "step": "control.api",
+    "tunable": "tunables.decorator",
     "tuning_policy": "control.api",
 }
 

@@ -51,6 +51,10 @@ class Entry(Slot):
     def needs_search(self) -> bool:
         return self.is_missing or self._has_more_to_offer()
 
+    @property
+    def can_be_searched(self) -> bool:
+        return self.needs_search and not self.evicted and (self.pending is not None or self.subject.can_search())
+
     def _has_more_to_offer(self) -> bool:
         record = self.stored.record
         if record is None or self.searched:

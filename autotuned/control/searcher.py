@@ -67,7 +67,7 @@ class Searcher:
                 leases.callback(self.client.release, entry.subject.key)
             entry.adopt(stored)
             entry.retry_at = time.monotonic() + RETRY_S
-            if not entry.needs_search:
+            if not entry.can_be_searched:
                 entry.pending = None
             elif granted:
                 compiles += self._begin(entry)
@@ -108,7 +108,7 @@ class Searcher:
             entry.pending, entry.searched = None, True
             winner = rank(dataclasses.replace(entry.stored, record=record))
             if not winner:
-                reasons = "; ".join(f"{trial.name}: {trial.rejected}" for trial in record.trials[:8])
+                reasons = "; ".join(f"{trial.name}: {trial.rejected}" for trial in record.trials[:20])
                 raise BackendError(f"no candidate passed ({reasons})" if reasons else "it has no candidates")
             entry.adopt(self.client.submit(record))
             self._ledger.add_search(subject.key.group, 0.0, finished=True)

@@ -29,6 +29,11 @@ class Subject(ABC):
     key: Key
     device: Device
     families: frozenset[str]  # whose candidates this process can run
+    owner: object = None  # tells apart subjects that share a key but not their code, as two closures may
+
+    def can_search(self) -> bool:
+        """False while a search would need a call's arguments, and none are at hand."""
+        return True
 
     @abstractmethod
     def load(self, name: str, artifacts: Artifacts) -> Loaded:

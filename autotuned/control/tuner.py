@@ -37,7 +37,7 @@ class Tuner:
         self.step_id = -1
         self.program_steps = False  # whether the program has called at.step() itself
         self.ledger = Ledger()
-        self.entries: dict[tuple[Key, str, frozenset[str]], Entry] = {}
+        self.entries: dict[tuple[Key, str, frozenset[str], object], Entry] = {}
         self._searcher = Searcher(Client(), self.ledger)
         self._lock = threading.RLock()
         self._queue: dict[Entry, float] = {}  # for the step's end, each with its allowance
@@ -52,7 +52,7 @@ class Tuner:
         return self._searcher.client
 
     def entry(self, subject: Subject) -> Entry:
-        identity = subject.key, subject.device.name, subject.families
+        identity = subject.key, subject.device.name, subject.families, subject.owner
         with self._lock:
             if identity not in self.entries:
                 self._evict(settings.get("FLAGS_search_cache_max_number") - 1)
@@ -146,7 +146,7 @@ class Tuner:
         for entry in entries:
             entry.failure = None
         while True:
-            for entry in [entry for entry in waiting if not entry.needs_search or entry.failure]:
+            for entry in [entry for entry in waiting if not entry.can_be_searched or entry.failure]:
                 del waiting[entry]
                 yield entry
             if not waiting or time.monotonic() > deadline:
@@ -157,6 +157,10 @@ class Tuner:
                 yield entry
             if len(waiting) == before:
                 time.sleep(5 * POLL_S)
+
+    def will_search(self, entry: Entry) -> bool:
+        """Whether a search of `entry` is wanted, and had to be put off."""
+        return entry.needs_search and (entry in self._queue or entry.policy in _FORCING)
 
     def attended(self) -> list[Entry]:
         return [entry for entry in list(self.entries.values()) if entry.looked_up_at is not None]

@@ -34,18 +34,19 @@ class Lane:
 
 
 class Race:
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Device, restore: Callable[[], None] | None = None) -> None:
+        """`restore` undoes, before every call and off the clock, what a candidate does to its inputs."""
         self.lanes: dict[str, Lane] = {}
-        self._device = device
+        self._device, self._restore = device, restore
 
-    def enter(self, name: str, run: Callable[[], object], first_run: tuple[float, float]) -> None:
+    def enter(self, name: str, run: Callable[[], object], first_run: tuple[float, float] = (0.0, 0.0)) -> None:
         """Take a first sample, unless the candidate's very first run shows that it has no chance."""
         device_us, host_us = first_run
         least_us = device_us - host_us  # the host's share may have been the loading of code
         if self.lanes and least_us > max(_HOPELESS * self._best_us(), _HOPELESS_US):
             self.lanes[name] = Lane(run, [least_us], [0.0])
         else:
-            ((device_us, host_us),) = self._device.time([run], 1)
+            ((device_us, host_us),) = self._time([run], 1)
             self.lanes[name] = Lane(run, [device_us], [host_us])
 
     def finish(self, baselines: Collection[str], between_rounds: Callable[[], None]) -> None:
@@ -58,20 +59,29 @@ class Race:
             lanes = [
                 lane for name, lane in self.lanes.items() if lane.time_us <= limit or (name in baselines and stage == 0)
             ]
-            calls = max(1, min(_MOST_CALLS, int(_SAMPLE_US / max(best_us, 1.0))))
+            calls = 1 if self._restore else max(1, min(_MOST_CALLS, int(_SAMPLE_US / max(best_us, 1.0))))
             if stage == 0 and calls > 1:
-                for lane in lanes:
-                    lane.device_us.clear()
                 rounds += 1
-            for _ in range(rounds):
+            for round_number in range(rounds):
                 if stage > 0 and (len(lanes) == 1 or time.monotonic() > deadline):
                     return
                 between_rounds()
                 shuffle(lanes)
-                times = self._device.time([lane.run for lane in lanes], calls)
+                times = self._time([lane.run for lane in lanes], calls)
                 for lane, (device_us, host_us) in zip(lanes, times, strict=True):
+                    if stage == round_number == 0 and calls > 1:
+                        lane.device_us.clear()
                     lane.device_us.append(device_us)
                     lane.host_us.append(host_us)
+
+    def _time(self, runs: list[Callable[[], object]], calls: int) -> list[tuple[float, float]]:
+        if self._restore is None:
+            return self._device.time(runs, calls)
+        times = []
+        for run in runs:
+            self._restore()
+            times += self._device.time([run], calls)
+        return times
 
     def _best_us(self) -> float:
         return min(lane.time_us for lane in self.lanes.values())

@@ -1,10 +1,12 @@
 """What differs between NumPy, PyTorch, CuPy and other producers of DLPack."""
 
+import contextlib
 import functools
 import math
+import operator
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,8 @@ from autotuned.backends.device import Device
 from autotuned.errors import ArgumentTypeError
 from autotuned.ops.dtypes import ITEMSIZE
 from autotuned.ops.layout import Shape
+
+_dlpack_device = operator.methodcaller("__dlpack_device__")
 
 
 def _ordinal(device: Device) -> int:
@@ -52,6 +56,21 @@ class Framework:
         """What makes a tensor from `allocator` one of the caller's kind."""
         return None
 
+    def device_getter(self) -> Callable[[Any], Hashable]:
+        """The cheapest function that tells tensors on different devices apart."""
+        return type
+
+    def clone(self, tensor: Any) -> Any:
+        return tensor.copy(order="K")
+
+    def to_numpy(self, tensor: Any) -> Any:
+        """A copy on the host."""
+        return np.array(tensor)
+
+    def searching(self, device: Device) -> contextlib.AbstractContextManager[Any]:
+        """Puts the framework's work where a search times it: on the device's default stream."""
+        return contextlib.nullcontext()
+
 
 class _Torch(Framework):
     pools_for_graphs = True
@@ -87,6 +106,22 @@ class _Torch(Framework):
             destination = destination.detach()
         destination.copy_(source.detach() if source.requires_grad else source)
 
+    def device_getter(self) -> Callable[[Any], Hashable]:
+        return self._torch._C.TensorBase.get_device  # type: ignore[no-any-return]
+
+    def clone(self, tensor: Any) -> Any:
+        return tensor.detach().clone()
+
+    def to_numpy(self, tensor: Any) -> Any:
+        narrow = tensor.is_floating_point() and tensor.element_size() < 4
+        return np.array((tensor.float() if narrow else tensor).numpy(force=True))
+
+    @contextlib.contextmanager
+    def searching(self, device: Device) -> Iterator[None]:
+        cuda = self._torch.cuda
+        with cuda.stream(cuda.default_stream(_ordinal(device))) if device.name != "cpu" else contextlib.nullcontext():
+            yield
+
 
 class _CuPy(Framework):
     def __init__(self) -> None:
@@ -118,6 +153,17 @@ class _CuPy(Framework):
     def copy(self, destination: Any, source: Any) -> None:
         with destination.device:
             destination[...] = source
+
+    def device_getter(self) -> Callable[[Any], Hashable]:
+        return _dlpack_device
+
+    def to_numpy(self, tensor: Any) -> Any:
+        return tensor.get()
+
+    @contextlib.contextmanager
+    def searching(self, device: Device) -> Iterator[None]:
+        with self._cupy.cuda.Device(_ordinal(device)), self._cupy.cuda.Stream.null:
+            yield
 
 
 class _DriverBytes:
@@ -152,6 +198,9 @@ class _Foreign(Framework):
 
     def result_wrapper(self, like: Any) -> Callable[[Any], Any] | None:
         return like.__array_namespace__().from_dlpack if hasattr(like, "__array_namespace__") else None
+
+    def device_getter(self) -> Callable[[Any], Hashable]:
+        return _dlpack_device
 
 
 def _export(tensor: Any) -> object:

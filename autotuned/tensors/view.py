@@ -64,6 +64,12 @@ class TensorView:
             return True
 
 
+def device_name(argument: str, platform: int, ordinal: int) -> str:
+    if platform not in _PLATFORMS:
+        raise ArgumentError(f"{argument} is on an unsupported device; move it to the CPU or an NVIDIA or AMD GPU")
+    return "cpu" if _PLATFORMS[platform] == "cpu" else f"{_PLATFORMS[platform]}:{ordinal}"
+
+
 def any_view(argument: str, tensor: Any) -> TensorView:
     if not hasattr(tensor, "__dlpack__"):
         kind = type(tensor).__name__
@@ -73,9 +79,7 @@ def any_view(argument: str, tensor: Any) -> TensorView:
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         cause = str(error).partition("\n")[0]
         raise ArgumentTypeError(f"{argument} can't be read ({cause}); pass a plain, strided tensor") from None
-    if platform not in _PLATFORMS:
-        raise ArgumentError(f"{argument} is on an unsupported device; move it to the CPU or an NVIDIA or AMD GPU")
-    device = "cpu" if _PLATFORMS[platform] == "cpu" else f"{_PLATFORMS[platform]}:{ordinal}"
+    device = device_name(argument, platform, ordinal)
     dtype = _DTYPES.get((code, bits)) or str(getattr(tensor, "dtype", "not floating-point"))
     return TensorView(address, device, dtype, bits // 8, *geometry)  # type: ignore[arg-type]
 

@@ -1,0 +1,1 @@
+"""Users' own kernels, tuned over their configs."""

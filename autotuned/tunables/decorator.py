@@ -1,0 +1,153 @@
+"""`@at.tunable`: one search, among all processes, for the fastest config of a function."""
+
+import functools
+import inspect
+import types
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import Any
+
+from autotuned._native.tunable_call import TunableCall
+from autotuned.backends.registry import get_device
+from autotuned.cache.key import Key
+from autotuned.control.tuner import TABLE, tuner
+from autotuned.errors import ArgumentError, ArgumentTypeError, BackendError
+from autotuned.ops import fields
+from autotuned.ops.groups import PROBLEM_TYPES
+from autotuned.tensors.frameworks import framework_of
+from autotuned.tensors.view import device_name
+from autotuned.tunables import identity
+from autotuned.tunables.arguments import Arguments, dtype_of, is_array
+from autotuned.tunables.search import FAMILY
+from autotuned.tunables.subject import FunctionSubject
+
+_MOST_CONFIGS = 10_000
+
+
+def _shapes(*args: Any, **kwargs: Any) -> tuple[Any, ...]:
+    return tuple(value.shape for value in (*args, *kwargs.values()) if is_array(value))
+
+
+def tunable(
+    *,
+    group: str,
+    configs: Iterable[Mapping[str, Any]],
+    key: Callable[..., Any] | None = None,
+    version: Any = 1,
+    valid: Callable[..., bool] | None = None,
+    mutates: Iterable[str | int] | str = (),
+    time_limit_s: float | None = None,
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Call the decorated function with the fastest of `configs` as further keyword arguments.
+
+    The first valid config is the default: it runs until there is a winner, and the others must agree with it.
+    `key` takes a call's arguments and returns what decides the speed, by default the arrays' shapes.
+    `valid` takes a call's arguments and a config, as the function does.
+    `mutates` gives the names or positions of the arrays that the function writes to.
+    """
+    if not isinstance(group, str) or not group or group in PROBLEM_TYPES:
+        raise ArgumentError(f"group is {group!r}; give the function a name other than {', '.join(PROBLEM_TYPES)}")
+    for name, given in (("key", key), ("valid", valid)):
+        if given is not None and not callable(given):
+            raise ArgumentTypeError(f"{name} is {given!r}; pass a function of the call's arguments")
+    if time_limit_s is not None and not fields.real("time_limit_s", time_limit_s) > 0:
+        raise ArgumentError(f"time_limit_s is {time_limit_s}; pass a positive number of seconds, or None")
+    named, group = _named(configs), identity.storable("group", group)
+    changed = [mutates] if isinstance(mutates, str | int) else list(mutates)
+    return lambda function: Tunable(function, group, named, key or _shapes, version, valid, changed, time_limit_s)
+
+
+def _named(configs: Iterable[Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
+    named = {}
+    for count, config in enumerate(configs, 1):
+        if not isinstance(config, Mapping) or not all(isinstance(name, str) for name in config):
+            raise ArgumentTypeError(f"configs holds {config!r}; each must be a dict of keyword arguments")
+        if count > _MOST_CONFIGS:
+            raise ArgumentError(f"configs has more than {_MOST_CONFIGS} entries; pass a sample of them")
+        words = [f"{name}={value!r}" for name, value in identity.storable("a config", config)]
+        named[f"{FAMILY}/{','.join(words).replace(' ', '')}"] = dict(config)
+    if not named:
+        raise ArgumentError("configs is empty; pass at least one dict of keyword arguments")
+    return named
+
+
+def _places(function: Callable[..., Any], mutates: Iterable[str | int]) -> frozenset[str | int]:
+    """Each mutated argument by name and by position, since a call may pass it either way."""
+    parameters = list(inspect.signature(function).parameters.values())
+    places: set[str | int] = set()
+    for wanted in mutates:
+        found = [(at, parameter) for at, parameter in enumerate(parameters) if wanted in (at, parameter.name)]
+        if not found:
+            raise ArgumentError(f"mutates has {wanted!r}; name one of {', '.join(p.name for p in parameters)}")
+        places |= {found[0][0], found[0][1].name}
+    return frozenset(places)
+
+
+class Tunable(TunableCall):
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        group: str,
+        configs: dict[str, dict[str, Any]],
+        key: Callable[..., Any],
+        version: Any,
+        valid: Callable[..., bool] | None,
+        mutates: Iterable[str | int],
+        time_limit_s: float | None,
+    ) -> None:
+        if not inspect.isfunction(inspect.unwrap(function)):
+            raise ArgumentTypeError(f"tunable decorates a Python function, not a {type(function).__name__}; wrap it")
+        super().__init__(key, TABLE)
+        functools.update_wrapper(self, function)
+        self.variants = {name: functools.partial(function, **config) for name, config in configs.items()}
+        self.time_limit_s = time_limit_s
+        self._function, self._group, self._valid = function, group, valid
+        self._version, self._mutates = identity.storable("version", version), _places(function, mutates)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> str:
+        return self._function.__qualname__
+
+    @functools.cached_property
+    def _fields(self) -> dict[str, Any]:
+        """Found at the first call, when the kernels that the function names exist."""
+        source = identity.source_digest(self._function)
+        return {"source": source, "configs": identity.digest(*self.variants), "version": self._version}
+
+    def device_getter(self, kind: type) -> Callable[[Any], Hashable] | None:
+        return framework_of(kind).device_getter() if hasattr(kind, "__dlpack__") and hasattr(kind, "dtype") else None
+
+    def is_valid(self, name: str, call: Arguments) -> bool:
+        return self._valid is None or self._valid(*call.args, **call.kwargs, **self.variants[name].keywords)
+
+    def resolve(self, signature: Hashable, key: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        call, epoch = Arguments(args, kwargs, self._mutates), TABLE.epoch
+        entry = tuner().entry(self._subject(identity.storable("the key", key), call))
+        subject = entry.subject
+        assert isinstance(subject, FunctionSubject)
+        subject.current.call = call
+        try:
+            hit, settled = tuner().attend(entry)
+            if entry.failure and not entry.stored.record:
+                raise BackendError(entry.failure)
+            subject.keep(call if tuner().will_search(entry) else None)
+            with entry.lock:
+                running = entry.choose()
+                if len(self.settled) >= TABLE.capacity:
+                    self.settled.clear()
+                if settled and signature is not None:
+                    self.settled[signature] = entry, entry.version, epoch
+        finally:
+            subject.current.call = None
+        entry.count(running, hit)
+        return running.run
+
+    def _subject(self, key: Any, call: Arguments) -> FunctionSubject:
+        arrays = call.arrays()
+        names = [device_name("an argument", *array.__dlpack_device__()) for array in arrays]
+        device = get_device(next((name for name in names if name != "cpu"), "cpu"))
+        kinds = tuple(f"{dtype_of(array)}@{name.partition(':')[0]}" for array, name in zip(arrays, names, strict=True))
+        problem = {"key": key, "arrays": kinds, **self._fields}
+        library = identity.library_of(arrays[0]) if arrays else "python"
+        return FunctionSubject(self, Key(self._group, problem, device.model, library), device)

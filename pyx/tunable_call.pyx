@@ -1,0 +1,40 @@
+"""The cached call of a user's tunable function."""
+
+
+cdef class TunableCall:
+    """A subclass supplies `resolve`, the slow path, and `device_getter`, which tells arrays from other arguments."""
+
+    cdef object key, table
+    cdef dict getters
+    cdef readonly dict settled  # signature: (slot, its version, the table's epoch)
+
+    def __init__(self, key, table):
+        self.key, self.table, self.getters, self.settled = key, table, {}, {}
+
+    def __call__(self, *args, **kwargs):
+        cdef list parts = [self.key(*args, **kwargs)]
+        for value in args:
+            self.describe(value, parts)
+        for value in kwargs.values():
+            self.describe(value, parts)
+        signature = (*parts, *kwargs)
+        try:
+            known = self.settled.get(signature)
+        except TypeError:  # a list can be stored, though not hashed
+            known = signature = None
+        if known is not None:
+            slot, version, epoch = <tuple>known
+            if slot.version == version and self.table.epoch == epoch:
+                running = slot.running
+                slot.count(running, True)
+                return running.run(*args, **kwargs)
+        return self.resolve(signature, parts[0], args, kwargs)(*args, **kwargs)
+
+    cdef describe(self, value, list parts):
+        kind = type(value)
+        if kind not in self.getters:
+            self.getters[kind] = self.device_getter(kind)
+        getter = self.getters[kind]
+        if getter is not None:
+            parts.append(value.dtype)
+            parts.append(getter(value))
