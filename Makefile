@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard pyx/*)
 
-.PHONY: test lint clean
+.PHONY: test lint abi clean
 
 test: lint
 	$(BIN)/python -m pytest -q
@@ -13,6 +13,9 @@ lint: $(VENV)/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/cython-lint pyx/*
 	$(BIN)/mypy
+
+abi: $(VENV)/installed
+	tools/check_headers.sh $(BIN)/python
 
 $(VENV)/installed: $(BUILD_INPUTS)
 	$(PYTHON) -m venv $(VENV)

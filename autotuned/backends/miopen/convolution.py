@@ -23,7 +23,7 @@ _ALGORITHMS = {
     abi.miopenConvolutionAlgoWinograd: "winograd",
     abi.miopenConvolutionAlgoImplicitGEMM: "implicit_gemm",
 }
-# ConvDirectNaiveConvFwd, Bwd and Wrw. The API tells no solver's name, but ids are never changed or used again.
+# ConvDirectNaiveConvFwd, Bwd and Wrw. Few releases tell a solver's name, but ids are never changed or used again.
 _NAIVE_SOLUTIONS = (85, 86, 87)
 
 
