@@ -2,6 +2,7 @@
 
 import functools
 import statistics
+import time
 from collections.abc import Callable, Sequence
 
 import torch
@@ -26,14 +27,14 @@ def _event() -> torch.cuda.Event:
     return event
 
 
-def device_us(runs: Sequence[Run], repeats: int = 7, flush: bool = True) -> list[float]:
+def device_us(runs: Sequence[Run], repeats: int = 7, flush: bool = True, spins: int = 1) -> list[float]:
     """Each run's median time on the device, from interleaved rounds; `flush` overwrites L2 before every call."""
     for run in runs:
         run()
     timed: list[list[tuple[torch.cuda.Event, torch.cuda.Event]]] = [[] for _ in runs]
     for _ in range(repeats):
         for run, pairs in zip(runs, timed, strict=True):
-            torch.cuda._sleep(_SPIN_CYCLES)  # type: ignore[no-untyped-call]
+            torch.cuda._sleep(spins * _SPIN_CYCLES)  # type: ignore[no-untyped-call]
             if flush:
                 _cache_filler().zero_()
             start = _event()
@@ -49,6 +50,38 @@ def copy_bytes_per_us() -> float:
     source = torch.rand(1 << 28, device="cuda")
     destination = torch.empty_like(source)
     return 2 * source.nbytes / device_us([lambda: destination.copy_(source)])[0]
+
+
+@functools.cache
+def flops_per_us(dtype: str) -> float:
+    """The arithmetic rate of a large matrix product, with TF32 for float32."""
+    a = torch.randn(8192, 8192, device="cuda", dtype=getattr(torch, dtype))
+    allowed, torch.backends.cuda.matmul.allow_tf32 = torch.backends.cuda.matmul.allow_tf32, True
+    (took_us,) = device_us([lambda: a @ a.T], flush=False)
+    torch.backends.cuda.matmul.allow_tf32 = allowed
+    return 2 * 8192**3 / took_us
+
+
+def warm_device_us(run: Run, calls: int = 5, repeats: int = 9) -> float:
+    """The median device time of calls that follow each other, with L2 as they leave it."""
+
+    def several() -> None:
+        for _ in range(calls):
+            run()
+
+    return device_us([several], repeats, flush=False, spins=calls)[0] / calls
+
+
+def host_us(run: Run, calls: int = 20, repeats: int = 5) -> float:
+    """What a call costs the host, with the device's queue never full."""
+    seconds = []
+    for _ in range(repeats):
+        torch.cuda.synchronize()
+        began = time.perf_counter()
+        for _ in range(calls):
+            run()
+        seconds.append(time.perf_counter() - began)
+    return min(seconds) * 1e6 / calls
 
 
 def plan_run(plan: Plan, tensors: Sequence[torch.Tensor | None], scalars: Scalars = ()) -> Run:

@@ -37,7 +37,8 @@ class Framework:
     def allocator(self, shape: Shape, strides: Shape, dtype: str, device: Device) -> Callable[[], Any]:
         if dtype == "bfloat16":
             raise ArgumentTypeError("NumPy has no bfloat16; pass all tensors as PyTorch's")
-        return functools.partial(np.ndarray, shape, dtype, strides=[stride * ITEMSIZE[dtype] for stride in strides])
+        byte_strides = [stride * ITEMSIZE[dtype] for stride in strides]
+        return lambda: np.ndarray(shape, dtype, strides=byte_strides)
 
     def byte_allocator(self, device: Device) -> Callable[[int], Any]:
         return functools.partial(np.empty, dtype=np.uint8)
@@ -220,14 +221,16 @@ def phantom_array(address: int, shape: Shape, byte_strides: Shape, itemsize: int
     return np.asarray(type("Phantom", (), {"__array_interface__": interface | {"version": 3}})())
 
 
-@functools.cache
-def framework_of(kind: type) -> Framework:
+def _new_framework(kind: type) -> Framework:
     if issubclass(kind, np.ndarray):
         return Framework()
     for module, name, framework in (("torch", "Tensor", _Torch), ("cupy", "ndarray", _CuPy)):
         if module in sys.modules and issubclass(kind, getattr(sys.modules[module], name)):
             return framework()
     return _Foreign()
+
+
+framework_of: Callable[[type], Framework] = functools.cache(_new_framework)
 
 
 def make_reader(tensor: Any) -> Reader:

@@ -57,9 +57,11 @@ class TensorView:
     def overlaps(self, other: "TensorView") -> bool:
         if not self.nbytes or not other.nbytes:
             return False
-        arrays = (phantom_array(view.address, view.shape, view.byte_strides, view.itemsize) for view in (self, other))
+        ours, theirs = (
+            phantom_array(view.address, view.shape, view.byte_strides, view.itemsize) for view in (self, other)
+        )
         try:
-            return bool(np.shares_memory(*arrays, max_work=100_000))  # type: ignore[call-overload]
+            return bool(np.shares_memory(ours, theirs, max_work=100_000))  # type: ignore[arg-type]
         except np.exceptions.TooHardError:
             return True
 

@@ -1,0 +1,180 @@
+"""Convolutions on the GPU, beside PyTorch with cudnn.benchmark off and on, each in a process of its own.
+
+    python -m tools.bench_conv tools/mixed.csv
+
+A fourth process starts on the warm store with the driver's code cache off, and reports what loading a plan costs.
+"""
+
+import dataclasses
+import functools
+import json
+import math
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+import torch
+import torch.nn.functional as F
+
+import autotuned as at
+from autotuned.backends.registry import get_device
+from autotuned.control.entry import Entry
+from autotuned.control.subject import ProblemSubject
+from autotuned.control.tuner import tuner
+from autotuned.workloads.read import read_workloads
+from autotuned.workloads.workload import Options
+from tools import timing
+
+Row = dict[str, Any]
+MODES = ("heuristic", "benchmark", "cold", "warm")
+_CONVOLUTIONS: dict[int, Callable[..., torch.Tensor]] = {1: F.conv1d, 2: F.conv2d, 3: F.conv3d}
+
+
+def _calls(problem: at.ConvProblem, fused: bool) -> tuple[timing.Run, timing.Run]:
+    """PyTorch's call and ours, on the same random tensors."""
+    conv, dtype = problem.computation, getattr(torch, problem.dtype)
+    torch.manual_seed(0)
+    x, w, dy, bias = (
+        torch.empty_strided(shape, conv.strides(shape), dtype=dtype, device="cuda").normal_()
+        for shape in (conv.x, conv.w, conv.y, conv.y[1:2])
+    )
+    options: Row = {"stride": conv.stride, "padding": conv.padding, "dilation": conv.dilation, "groups": conv.groups}
+    forward = _CONVOLUTIONS[conv.rank]
+    if fused:
+        ours = functools.partial(at.conv, x, w, bias, activation="relu", **options)
+        return lambda: forward(x, w, bias, **options).relu_(), ours
+    if conv.direction == "forward":
+        return functools.partial(forward, x, w, **options), functools.partial(at.conv, x, w, **options)
+    mask = [conv.direction == "backward_data", conv.direction == "backward_weight", False]
+    arguments = dy, x, w, None, conv.stride, conv.padding, conv.dilation, False, [0] * conv.rank, conv.groups, mask
+    gradient, other, shape = (at.conv_backward_data, w, conv.x) if mask[0] else (at.conv_backward_weight, x, conv.w)
+    ours = functools.partial(gradient, dy, other, shape, **options)
+    return lambda: torch.ops.aten.convolution_backward(*arguments)[mask.index(True)], ours
+
+
+def _floor_us(problem: at.ConvProblem) -> float:
+    nbytes = sum(operand.nbytes for operand in problem.operands if operand)
+    return max(nbytes / timing.copy_bytes_per_us(), problem.computation.flops / timing.flops_per_us(problem.dtype))
+
+
+def _load_ms(problem: at.ConvProblem) -> Row:
+    """From nothing to a plan: the look-up, and the building or loading."""
+    began = time.perf_counter()
+    entry: Entry = tuner().entry(ProblemSubject(problem, get_device("cuda:0")))
+    tuner().attend(entry)
+    running = entry.choose()
+    load_ms = (time.perf_counter() - began) * 1e3
+    compiled = bool(getattr(running.run, "__self__").artifacts())  # noqa: B009
+    return {"load_ms": load_ms, "compiled": compiled, "winner": running.name, "tuned": running.tuned}
+
+
+def _measure(mode: str, problem: at.ConvProblem, fused: bool) -> Row:
+    stock, ours = _calls(problem, fused)
+    row = _load_ms(problem) if mode == "warm" else {}
+    run = ours if mode in ("cold", "warm") else stock
+    began = time.perf_counter()
+    result: Any = run()
+    torch.cuda.synchronize()
+    row |= {"first_s": time.perf_counter() - began, "sample": result.flatten()[:: result.numel() // 500 + 1].tolist()}
+    if mode == "cold":
+        return row
+    row |= {"us": timing.warm_device_us(run), "host_us": timing.host_us(run)}
+    return row | ({"floor_us": _floor_us(problem), "searches": at.autotune_status()["searches"]} if run is ours else {})
+
+
+def _work(mode: str, cases: dict[str, at.ConvProblem], fused: bool, path: Path) -> None:
+    torch.backends.cudnn.benchmark = mode == "benchmark"
+    torch.zeros(1, device="cuda")
+    sys.stdin.readline()  # started early, so that the imports overlap; measurements never do
+    if mode in ("cold", "warm"):
+        at.set_flags({"FLAGS_use_autotune": False})
+        # A process's first call pays once for the daemon and cuDNN's start, which is no part of any plan.
+        tiny = torch.ones(1, 8, 8, 8, device="cuda")
+        at.conv(tiny, tiny)
+        at.set_flags({"FLAGS_use_autotune": True, "AUTOTUNED_BUDGET_S": math.inf})
+    path.write_text(json.dumps({name: _measure(mode, problem, fused) for name, problem in cases.items()}))
+
+
+def _report(results: dict[str, dict[str, Row]]) -> None:
+    click.echo(f"{'case':34}{'off':>8}{'on':>8}{'ours':>8}{'floor':>7}{'gain':>6}{'host':>9}{'load':>6}  winner")
+    gains, hosts = {}, []
+    for name, ours in results["warm"].items():
+        off, on = results["heuristic"][name], results["benchmark"][name]
+        gains[name] = min(off["us"], on["us"]) / ours["us"]
+        hosts.append((ours["host_us"], min(off["host_us"], on["host_us"])))
+        wrong = math.dist(ours["sample"], off["sample"]) > 0.02 * math.hypot(*off["sample"])
+        click.echo(
+            f"{name:34}{off['us']:8.1f}{on['us']:8.1f}{ours['us']:8.1f}{ours['floor_us']:7.1f}{gains[name]:6.2f}"
+            f"{hosts[-1][0]:5.0f}/{hosts[-1][1]:<3.0f}{ours['load_ms']:6.1f}  {'DIFFERS ' * wrong}{ours['winner']}"
+        )
+    worst, warm = min(gains, key=lambda name: gains[name]), list(results["warm"].values())
+    click.echo(f"{torch.cuda.get_device_name()}; device us, host us (ours/PyTorch), load ms")
+    click.echo(f"geometric mean {statistics.geometric_mean(gains.values()):.3f}x; worst {worst} {gains[worst]:.3f}x")
+    medians = [statistics.median(column) for column in zip(*hosts, strict=True)]
+    over = sum(ours > theirs for ours, theirs in hosts)
+    click.echo(f"host time: median {medians[0]:.1f} against {medians[1]:.1f} us; higher in {over} of {len(hosts)}")
+    for kind, compiled in (("precompiled", False), ("compiled", True)):
+        if loads := [row["load_ms"] for row in warm if row["compiled"] == compiled]:
+            click.echo(f"{len(loads)} {kind} plans: median {statistics.median(loads):.2f} ms, most {max(loads):.2f} ms")
+    click.echo(f"warm process: {warm[-1]['searches']} searches, {sum(not row['tuned'] for row in warm)} untuned")
+    for mode, rows in results.items():
+        click.echo(f"first calls, {mode}: {sum(row['first_s'] for row in rows.values()):.1f} s")
+
+
+@click.command(help=__doc__)
+@click.argument("workload")
+@click.option("--only", multiple=True, help="Cases whose name contains this.")
+@click.option("--dtype", help="In place of the workload's.")
+@click.option("--layout", help="In place of the workload's.")
+@click.option("--batch", type=int, help="In place of the workload's.")
+@click.option("--fused", is_flag=True, help="Forward with bias and ReLU, against PyTorch's sequence.")
+@click.option("--mode", "modes", multiple=True, type=click.Choice(MODES), help="The others come from --results.")
+@click.option("--results", type=click.Path(path_type=Path), help="A directory that keeps the figures and the store.")
+@click.option("--worker", hidden=True)
+def main(
+    workload: str,
+    only: tuple[str, ...],
+    fused: bool,
+    modes: tuple[str, ...],
+    results: Path | None,
+    worker: str,
+    **changes: Any,
+) -> None:
+    items = read_workloads([workload], Options(directions=frozenset(["forward"] * fused), **changes)).items
+    cases = {
+        f"{item.name or index // 3}/{item.problem.direction}": item.problem
+        for index, item in enumerate(items)
+        if isinstance(item.problem, at.ConvProblem) and (not only or any(part in item.name for part in only))
+    }
+    if fused:
+        cases = {name: dataclasses.replace(problem, bias=True, activation="relu") for name, problem in cases.items()}
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = results or Path(scratch)
+        if worker:
+            return _work(worker, cases, fused, folder / f"{worker}.json")
+        folder.mkdir(parents=True, exist_ok=True)
+        environment = os.environ | {"AUTOTUNED_DIR": str(folder / "store"), "FLAGS_use_autotune": "0"}
+        command = [sys.executable, "-m", "tools.bench_conv", *sys.argv[1:], "--results", str(folder), "--worker"]
+        workers = [
+            subprocess.Popen(
+                [*command, mode],
+                stdin=subprocess.PIPE,
+                env=environment | {"CUDA_CACHE_DISABLE": str(int(mode == "warm"))},
+            )
+            for mode in modes or MODES
+        ]
+        for process in workers:
+            process.communicate(b"\n")
+        subprocess.run([sys.executable, "-m", "autotuned.daemon", "stop"], env=environment, capture_output=True)
+        _report({mode: json.loads(path.read_text()) for mode in MODES if (path := folder / f"{mode}.json").exists()})
+
+
+if __name__ == "__main__":
+    main()
