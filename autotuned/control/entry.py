@@ -118,7 +118,8 @@ class Entry(Slot):
             return None
         choice = ranked[0]
         try:
-            if self.running and self.running.name == choice.name:
+            # A vendor that tunes too may by now have a faster kernel under the same name.
+            if self.running and self.running.name == choice.name and not self.subject.device.policy_variable:
                 run, workspace = self.running.run, self.running.workspace
             else:
                 _, run, workspace = self.subject.load(choice.name, record.artifacts)
@@ -140,4 +141,4 @@ class Entry(Slot):
                 f"frozen mode has no usable record of {self.subject} for {self.subject.key.device} with "
                 f"{self.subject.key.library}; tune it with AUTOTUNED_FROZEN off, or name a snapshot that has it"
             )
-        return Running(*self.subject.guess(min(workspace_limit(), self._memory_limit), self.stored.bans))
+        return Running(*self.subject.guess(min(workspace_limit(), self._memory_limit), self.stored.bans, self.policy))

@@ -40,7 +40,7 @@ class Subject(ABC):
         """A candidate by name; raises BackendError."""
 
     @abstractmethod
-    def guess(self, workspace_limit: int, bans: Collection[str]) -> Loaded:
+    def guess(self, workspace_limit: int, bans: Collection[str], policy: TuningPolicy) -> Loaded:
         """The interim choice."""
 
     @abstractmethod
@@ -81,8 +81,8 @@ class ProblemSubject(Subject):
             plan = family.build(self._task(), detail, artifacts)
         return Loaded(name, plan.run, plan.workspace)
 
-    def guess(self, workspace_limit: int, bans: Collection[str]) -> Loaded:
-        task = self._task(workspace_limit=workspace_limit, may_measure=not capture.is_under_way())
+    def guess(self, workspace_limit: int, bans: Collection[str], policy: TuningPolicy) -> Loaded:
+        task = self._task(workspace_limit=workspace_limit, policy=policy, may_measure=not capture.is_under_way())
         if self._stock:
             return Loaded(f"{self._stock.name}/{next(iter(self._stock.guesses(task))).detail}", None)
         with self.device.outside_capture():

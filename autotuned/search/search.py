@@ -84,10 +84,14 @@ class Search(PendingSearch):
     def _list(self) -> list[_Entrant]:
         stored, task = self._terms.stored, self._task
         previous = stored.record if self._terms.extend else None
+        # A vendor's own search finds only what fits the workspace, so a starved one is repeated.
+        covered = previous.coverage.families if previous else frozenset()
+        if previous and task.device.policy_variable and previous.coverage.workspace_limit < task.workspace_limit:
+            covered = frozenset()
         entrants = [
             _Entrant(family, candidate)
             for family in self._families
-            if previous is None or family.name not in previous.coverage.families
+            if family.name not in covered
             for candidate in family.candidates(task)
         ]
         if previous:

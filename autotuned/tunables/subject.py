@@ -43,7 +43,7 @@ class FunctionSubject(Subject):
             raise BackendError(f"{name} is not one of the function's configs")
         return Loaded(name, self.owner.variants[name])
 
-    def guess(self, workspace_limit: int, bans: Collection[str]) -> Loaded:
+    def guess(self, workspace_limit: int, bans: Collection[str], policy: TuningPolicy) -> Loaded:
         if call := getattr(self.current, "call", None):
             self._allowed = [name for name in self.owner.variants if self.owner.is_valid(name, call)]
         for name in self._allowed:
