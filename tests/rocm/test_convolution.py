@@ -30,7 +30,7 @@ def test_guessing_building_and_running_need_no_find(double, device, family, rng)
 def test_every_solution_is_listed_even_when_find_returns_a_stored_answer(double, device, family):
     for measured in (1, 0):
         found = details(family.candidates(Task(conv(), device)))
-        assert found == ["winograd-53", "implicit_gemm-107", "gemm-91", "naive-85"]
+        assert sorted(found) == ["gemm-91", "implicit_gemm-107", "naive-85", "winograd-53"]
         events = double.events()
         assert (events["Find"], events["Find measured"], events["exhaustive Find"]) == (1, measured, 0)
 

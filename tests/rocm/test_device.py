@@ -85,7 +85,8 @@ def test_time_is_the_devices_own_for_each_call(double, device, family):
     times = device.time([lambda plan=plan: plan.run(pointers, 0, 0, ()) for plan in plans], 3)
     assert [device_us for device_us, _ in times] == pytest.approx([400, 20_000])
     assert all(host_us > 0 for _, host_us in times)
-    assert double.events()["live events"] == 0
+    events = double.events()
+    assert (events["solution 107"], events["solution 85"], events["live events"]) == (3, 3, 0)
 
 
 def test_a_capture_is_seen_and_gets_every_launch(double, device, family):

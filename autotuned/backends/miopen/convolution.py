@@ -47,13 +47,13 @@ def find(miopen: Miopen, task: Task, conv: Convolution) -> list[Candidate]:
         described.set_find_mode(abi.miopenConvolutionFindModeNormal)
     sizes = [operand.nbytes for operand in _tensors(even)]
     with miopen.context(task, conv, tuning).using(policy=task.policy) as handle:
-        # Find's results replace this list, and keep one solution for each algorithm.
+        # Find's results replace this list, and keep one solution for each algorithm. Its first stays the heuristic.
         before = described.solutions(handle)
         spare = max(miopen.device.free_memory() * 9 // 10 - sum(sizes), 0)
         nbytes = min(described.find_workspace(handle), task.workspace_limit, spare)
         with miopen.scratch([*sizes, nbytes]) as (first, second, out, workspace):
             described.find(handle, first, second, out, workspace, nbytes, task.exhaustive)
-        return _candidates(described.solutions(handle) + before)
+        return _candidates(before + described.solutions(handle))
 
 
 def _candidates(solutions: list[tuple[int, int]]) -> list[Candidate]:

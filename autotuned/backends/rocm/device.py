@@ -12,7 +12,8 @@ from autotuned.backends.plan import Family
 from autotuned.backends.rocm.libraries import load_hip, load_miopen
 from autotuned.errors import BackendError
 
-_LONGEST_STALL_US = 5000
+# Longer than the host takes to queue a plan of several launches.
+_STALL_US_A_CALL = 250
 
 
 class RocmDevice(Device):
@@ -99,20 +100,16 @@ class RocmDevice(Device):
                 events.callback(hip.destroy_event, event)
             for run in runs:
                 # The stream waits until all the calls are queued, so that the gaps between launches don't count.
-                hip.stall(min(int(2 * calls * _host_us(run, 1)), _LONGEST_STALL_US))
+                hip.stall(calls * _STALL_US_A_CALL)
                 hip.record(start)
-                host_us = _host_us(run, calls)
+                began = time.perf_counter_ns()
+                for _ in range(calls):
+                    run()
+                host_us = (time.perf_counter_ns() - began) / 1000 / calls
                 hip.record(stop)
                 hip.synchronize()
                 times.append((hip.elapsed_us(start, stop) / calls, host_us))
         return times
-
-
-def _host_us(run: Callable[[], object], calls: int) -> float:
-    began = time.perf_counter_ns()
-    for _ in range(calls):
-        run()
-    return (time.perf_counter_ns() - began) / 1000 / calls
 
 
 def device_count() -> int:

@@ -103,11 +103,13 @@ static int find(Handle *handle, const Problem *problem, int most, int *returned,
         consult_solver(handle, "convolution", key(problem, 0), exhaustive);
         convolve(problem);
     }
+    size_t wanted;
+    find_workspace(handle, problem, &wanted);
     *returned = 0;
     for (int solver = 0; solver < SOLVER_COUNT; solver++) {
         size_t needed = workspace_of(problem, solver);
         if (stored >= 0 ? solver != stored : !applies(problem, solver) || needed > nbytes) continue;
-        set_add(&find_db, key(problem, solver));
+        if (nbytes >= wanted) set_add(&find_db, key(problem, solver));
         set_add(&handle->invokers, key(problem, solver));
         set_add(&handle->invokers, found_key(problem, solver));
         if (*returned < most)
