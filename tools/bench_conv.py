@@ -158,7 +158,8 @@ def main(
     with tempfile.TemporaryDirectory() as scratch:
         folder = results or Path(scratch)
         if worker:
-            return _work(worker, cases, fused, folder / f"{worker}.json")
+            _work(worker, cases, fused, folder / f"{worker}.json")
+            return
         folder.mkdir(parents=True, exist_ok=True)
         environment = os.environ | {"AUTOTUNED_DIR": str(folder / "store"), "FLAGS_use_autotune": "0"}
         command = [sys.executable, "-m", "tools.bench_conv", *sys.argv[1:], "--results", str(folder), "--worker"]

@@ -1,0 +1,55 @@
+import random
+
+from autotuned.cache.key import Key
+from autotuned.cache.record import Record, Stored, Trial
+from autotuned.search.choice import fallbacks, rank
+
+TRIALS = (
+    Trial("a/hungry", 100.0, workspace=4000),
+    Trial("a/equal", 100.5, workspace=1000),
+    Trial("b/x/a/hungry", 110.0, workspace=2000),
+    Trial("a/frugal", 150.0, workspace=0),
+    Trial("a/slow", 400.0, workspace=0),
+    Trial("a/wrong", 1.0, rejected="wrong result"),
+)
+
+
+def stored(trials=TRIALS, **overrides):
+    return Stored(Record(Key("g", {}, "device", "library"), trials=tuple(trials)), 1, **overrides)
+
+
+def names(trials):
+    return [trial.name for trial in trials]
+
+
+def test_within_noise_the_smaller_workspace_wins_in_any_order():
+    for seed in range(10):
+        trials = random.Random(seed).sample(TRIALS, len(TRIALS))
+        assert names(rank(stored(trials))) == ["a/equal", "a/hungry", "b/x/a/hungry", "a/frugal", "a/slow"]
+
+
+def test_the_limit_and_the_families_narrow_the_choice():
+    assert rank(stored(), 999)[0].name == "a/frugal"
+    assert names(rank(stored(), families={"b"})) == ["b/x/a/hungry"]
+
+
+def test_fallbacks_end_at_the_fastest_without_workspace():
+    assert names(fallbacks(rank(stored()))) == ["a/equal", "a/frugal"]
+
+
+def test_a_pin_holds_unless_it_is_rejected_banned_or_too_large():
+    assert rank(stored(pin="a/slow"))[0].name == "a/slow"
+    assert rank(stored(pin="a/wrong"))[0].name == "a/equal"
+    assert rank(stored(pin="a/slow", bans=frozenset({"a/slow"})))[0].name == "a/equal"
+    assert rank(stored(pin="a/hungry"), 1000)[0].name == "a/equal"
+
+
+def test_a_ban_reaches_inside_rewrites():
+    assert names(rank(stored(bans=frozenset({"a/hungry"})))) == ["a/equal", "a/frugal", "a/slow"]
+
+
+def test_the_frameworks_kernel_is_left_only_for_more_than_the_added_host_time():
+    stock = Trial("torch/stock", 20.0, host_us=10.0, framework=True)
+    assert rank(stored([stock, Trial("a/b", 15.0, host_us=20.0)]))[0] is stock
+    assert rank(stored([stock, Trial("a/b", 15.0, host_us=12.0)]))[0].name == "a/b"
+    assert names(rank(stored([stock], bans=frozenset({"torch/stock"})))) == ["torch/stock"]

@@ -1,0 +1,227 @@
+"""The search, against candidates that are real kernels with one fault added."""
+
+import dataclasses
+
+import pytest
+
+import autotuned as at
+from autotuned.backends.device import host_array
+from autotuned.backends.numpy.family import NumpyFamily
+from autotuned.backends.plan import Candidate, Family
+from autotuned.backends.registry import get_device
+from autotuned.cache.record import UNLIMITED
+from autotuned.control import subject
+from autotuned.control.keys import key_for
+from autotuned.control.tuner import shut_down, tuner
+from autotuned.errors import BackendError, DeviceLost, OutOfMemory
+from autotuned.tensors.frameworks import Framework
+from tests.support import programs
+from tests.support.calls import convolve, operands, problem, searches
+
+MIB = 1 << 20
+
+
+class Tampered:
+    def __init__(self, task, tamper, workspace=0, repeats=1):
+        numpy = NumpyFamily(last_resort=False)
+        self._plan = numpy.build(task, next(iter(numpy.candidates(task))).detail, {})
+        self._size, self._tamper, self._repeats = task.computation.operands[2].size, tamper, repeats
+        self.workspace = workspace
+
+    def run(self, pointers, workspace, stream, scalars):
+        out = host_array(pointers[2], "float32", (self._size + 1,), (1,))
+        before = out[:-1].copy()
+        for _ in range(self._repeats):
+            self._plan.run(pointers, workspace, stream, scalars)
+        self._tamper(out, before, workspace)
+
+    def artifacts(self):
+        return {}
+
+
+def raising(error):
+    def tamper(*_):
+        raise error
+
+    return tamper
+
+
+FAULTS = {
+    "right": (lambda out, before, workspace: None, None),
+    "skips": (lambda out, before, workspace: out.put(7, before[7]), "unwritten"),
+    "overflows": (lambda out, before, workspace: out.put(11, float("inf")), "infinite"),
+    "far-end": (lambda out, before, workspace: out.put(-2, out[-2] + 0.01), "wrong result"),
+    "overruns": (lambda out, before, workspace: out.put(-1, 0), "outside out"),
+    "scribbles": (lambda out, before, workspace: get_device("cpu").fill(workspace, 0, 4), "outside its workspace"),
+    "refuses": (raising(BackendError("not today")), "not today"),
+}
+
+
+class Offer(Family):
+    def __init__(self, name, **plans):
+        self.name, self.plans, self.built = name, plans, []
+
+    def candidates(self, task):
+        return [Candidate(detail) for detail in self.plans]
+
+    def build(self, task, detail, artifacts):
+        self.built.append(detail)
+        if detail not in self.plans:
+            raise BackendError("no such kernel")
+        return Tampered(task, *self.plans[detail])
+
+
+RIGHT = FAULTS["right"][0]
+
+
+@pytest.fixture
+def offer(monkeypatch):
+    """Starts as a new process would, in which the CPU offers the given families."""
+
+    def use(*families):
+        shut_down()
+        monkeypatch.setattr(subject, "offered_families", lambda device: families)
+        return families[-1]
+
+    return use
+
+
+def record():
+    return tuner().client.lookup(key_for(problem(), get_device("cpu"))).record
+
+
+def choice():
+    convolve()
+    (name,) = at.choices().values()
+    return name
+
+
+def sized():
+    return Offer("f", slow=(RIGHT, 0, 60), middling=(RIGHT, MIB // 2, 12), fast=(RIGHT, 2 * MIB))
+
+
+def test_each_fault_is_rejected_with_its_reason(offer):
+    offer(Offer("f", **{name: (tamper,) for name, (tamper, _) in FAULTS.items()}))
+    assert [result.name for result in at.Handle("cpu").find(problem())] == ["f/right"]
+    reasons = {trial.name: trial.rejected for trial in record().trials}
+    for name, (_, reason) in FAULTS.items():
+        assert reason is None or reason in reasons[f"f/{name}"]
+
+
+def test_nothing_is_stored_when_nothing_passes(offer):
+    offer(Offer("f", skips=FAULTS["skips"][:1]))
+    with pytest.raises(at.BackendError, match=r"f/skips: left elements"):
+        at.Handle("cpu").find(problem())
+    assert record() is None
+
+
+def test_a_starved_search_does_not_stick_and_only_what_is_new_is_timed(offer):
+    offer(sized())
+    at.set_flags({"FLAGS_use_autotune": True, "FLAGS_conv_workspace_size_limit": 1})
+    assert choice() == "f/middling"
+    assert record().coverage.workspace_limit < 2 * MIB
+    family = offer(sized())
+    at.set_flags({"FLAGS_conv_workspace_size_limit": -1})
+    assert choice() == "f/fast"
+    assert "slow" not in family.built
+    assert (record().coverage.workspace_limit, len(record().trials)) == (UNLIMITED, 3)
+    at.set_flags({"FLAGS_conv_workspace_size_limit": 0})
+    assert (choice(), searches()) == ("f/slow", 1)
+
+
+def test_a_narrower_record_is_a_hit_until_a_process_may_search(offer):
+    old, new = Offer("old", slow=(RIGHT, 0, 30)), Offer("new", fast=(RIGHT,))
+    offer(old)
+    at.Handle("cpu").find(problem())
+    offer(old, new)
+    assert (choice(), at.autotune_status()["tuned_rate"]) == ("old/slow", 1)
+    at.set_flags({"FLAGS_use_autotune": True})
+    assert choice() == "new/fast"
+    offer(old)
+    assert (choice(), searches()) == ("old/slow", 0)
+
+
+def test_the_heuristic_obeys_the_limit(offer):
+    offer(Offer("f", first=(RIGHT, 2 * MIB), second=(RIGHT, MIB)))
+    at.set_flags({"FLAGS_conv_workspace_size_limit": 1})
+    assert choice() == "f/second"
+
+
+def test_a_workspace_that_cannot_be_had_falls_back_and_leaves_the_record(offer, monkeypatch):
+    offer(sized())
+    at.Handle("cpu").find(problem())
+    before = record()
+    monkeypatch.setattr(Framework, "byte_allocator", lambda self, device: raising(MemoryError()))
+    assert choice() == "f/slow"
+    assert record() == before
+
+
+def test_a_search_short_of_memory_says_so_in_its_coverage(offer, monkeypatch):
+    offer(sized())
+    monkeypatch.setattr(type(get_device("cpu")), "free_memory", lambda self: MIB)
+    assert at.Handle("cpu").find(problem())[0].name == "f/middling"
+    assert record().coverage.workspace_limit < 2 * MIB
+
+
+def test_a_search_with_no_memory_backs_off_and_the_call_goes_on(offer, monkeypatch):
+    offer(sized())
+    at.set_flags({"FLAGS_use_autotune": True})
+    monkeypatch.setattr(type(get_device("cpu")), "allocate", raising(OutOfMemory("full")))
+    assert choice() == "f/slow"
+    assert record() is None
+
+
+def test_the_workspace_size_is_asked_for_again_at_load(offer):
+    offer(sized())
+    handle = at.Handle("cpu")
+    size = handle.find(problem())[0].workspace
+    trials = tuple(dataclasses.replace(trial, workspace=min(trial.workspace, 16)) for trial in record().trials)
+    tuner().client.submit(dataclasses.replace(record(), generation=2, trials=trials))
+    offer(sized())
+    assert handle.workspace_size(problem()) == size
+    with pytest.raises(ValueError, match="workspace has 144 bytes"):
+        handle.execute(problem(), *operands(), workspace=operands(3)[0])
+
+
+def test_a_record_that_does_not_load_is_searched_again(offer):
+    offer(Offer("f", gone=(RIGHT,)))
+    at.Handle("cpu").find(problem())
+    offer(Offer("f", present=(RIGHT,)))
+    at.set_flags({"FLAGS_use_autotune": True})
+    assert (choice(), searches(), record().generation) == ("f/present", 1, 2)
+
+
+def test_a_sticky_error_bans_its_candidate(offer):
+    family = Offer("f", right=(RIGHT,), sticky=(raising(DeviceLost("illegal address")),))
+    offer(family)
+    with pytest.raises(DeviceLost):
+        at.Handle("cpu").find(problem())
+    offer(family)
+    assert [result.name for result in at.Handle("cpu").find(problem())] == ["f/right"]
+
+
+def test_a_candidate_that_kills_its_process_does_not_kill_every_rank():
+    program = """
+        from tests.search.test_search import RIGHT, Offer, problem, subject
+        family = Offer("f", right=(RIGHT,), deadly=(lambda *_: os.kill(os.getpid(), 9),))
+        subject.offered_families = lambda device: [family]
+        print(json.dumps([result.name for result in at.Handle("cpu").find(problem())]))
+    """
+    for _ in range(2):
+        process = programs.start(program)
+        process.communicate()
+        assert process.returncode == -9
+    assert programs.run(program) == ["f/right"]
+
+
+@pytest.mark.parametrize(
+    "change", [{"dilation": 2}, {"layout": "NHWC"}, {"dtype": "float64"}, {"bias": True}, {"activation": "relu"}]
+)
+def test_problems_that_differ_have_different_keys(change):
+    cpu = get_device("cpu")
+    assert key_for(dataclasses.replace(problem(), **change), cpu) != key_for(problem(), cpu)
+
+
+def test_run_time_scalars_are_no_part_of_the_key():
+    cpu, scaled = get_device("cpu"), dataclasses.replace(problem(), scale=2.0, activation="leaky_relu")
+    assert key_for(dataclasses.replace(scaled, scale=3.0, leaky_slope=0.3), cpu) == key_for(scaled, cpu)
