@@ -7,7 +7,7 @@ from autotuned.control import settings
 
 
 @pytest.fixture(autouse=True)
-def cache_dir(tmp_path_factory, monkeypatch):
+def cache_dir(tmp_path_factory, monkeypatch, request):
     """Give each test, and the processes that it starts, default settings and a store of its own."""
     for name in [*settings.SETTINGS, "MIOPEN_FIND_ENFORCE"]:
         monkeypatch.delenv(name, raising=False)

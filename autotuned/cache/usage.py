@@ -1,6 +1,11 @@
 """What a process tells the daemon about its calls."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+
+MAX_SEEN = 10_000  # untuned problems that are remembered
+
+Counts = Sequence[float]  # a GroupUsage's fields, in order
 
 
 @dataclass(frozen=True)
@@ -14,8 +19,27 @@ class GroupUsage:
     search_seconds: float = 0.0
     saved_seconds: float = 0.0  # against the framework's kernel where it was timed, else against the heuristic
 
+    @property
+    def calls(self) -> int:
+        return self.hits + self.misses
+
+    def counts(self) -> Counts:
+        whole = map(int, (self.hits, self.misses, self.tuned, self.searches))
+        return (*whole, float(self.search_seconds), float(self.saved_seconds))
+
+    @classmethod
+    def total(cls, rows: Iterable[Counts]) -> "GroupUsage":
+        hits, misses, tuned, searches, search_seconds, saved_seconds = map(sum, zip((0,) * 6, *rows, strict=False))
+        return cls(int(hits), int(misses), int(tuned), int(searches), float(search_seconds), float(saved_seconds))
+
+    def __add__(self, other: "GroupUsage") -> "GroupUsage":
+        return GroupUsage.total((self.counts(), other.counts()))
+
 
 @dataclass(frozen=True)
 class StepUsage:
     step: int | None  # None for calls that no step followed
     groups: dict[str, GroupUsage]
+
+    def rows(self) -> dict[str, Counts]:
+        return {group: usage.counts() for group, usage in self.groups.items()}

@@ -1,0 +1,181 @@
+"""Keys, records, pins and bans as entries, and back. docs/formats.md describes the bytes."""
+
+import contextlib
+import time
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from autotuned.cache.entry import MAX_ENTRY_BYTES, Damaged, Entry, checksum, merge, pack, seal, unpack
+from autotuned.cache.key import DIGEST_BYTES, Key
+from autotuned.cache.record import UNLIMITED, Coverage, Record, Stored, Trial
+
+RECORD = b"r"
+OVERRIDE = b"o"
+EVERYWHERE = bytes(DIGEST_BYTES)  # stands for a key's digest in a ban that holds for all keys
+_PIN = b"p"
+_BAN = b"b"
+
+
+def digest_of(address: bytes) -> bytes:
+    return address[1 : 1 + DIGEST_BYTES]
+
+
+def prefixes(digest: bytes) -> tuple[bytes, bytes, bytes]:
+    """How the addresses of all entries that bear on one key begin."""
+    return RECORD + digest, OVERRIDE + digest, OVERRIDE + EVERYWHERE
+
+
+def pin_address(digest: bytes) -> bytes:
+    return OVERRIDE + digest + _PIN
+
+
+def is_tombstone(entry: Entry) -> bool:
+    return entry.address.startswith(RECORD) and entry.rank[1:2] == (1,)
+
+
+def is_record(entry: Entry) -> bool:
+    return entry.address.startswith(RECORD) and not is_tombstone(entry)
+
+
+def _is_plain(value: Any, depth: int = 32) -> bool:
+    if type(value) is tuple:
+        return depth > 0 and all(_is_plain(item, depth - 1) for item in value)
+    return value is None or type(value) in (bool, int, float, str, bytes)
+
+
+def decode_key(packed: bytes) -> Key:
+    match unpack(packed):
+        case [int(version), str(group), tuple(fields), str(device), str(library), bool(deterministic), int(alignment)]:
+            with contextlib.suppress(TypeError, ValueError):
+                key = Key(group, dict(fields), device, library, deterministic, alignment, version)
+                if _is_plain(fields) and all(type(name) is str for name in key.problem) and key.packed == packed:
+                    return key
+    raise Damaged("a key has the wrong fields")
+
+
+def encode_record(record: Record) -> Entry:
+    coverage = record.coverage
+    limit = min(int(coverage.workspace_limit), UNLIMITED)
+    rank = (record.generation, int(record.removed), len(coverage.families), limit)
+    body = {
+        "families": sorted(coverage.families),
+        "workspace_limit": limit,
+        "trials": [
+            (t.name, float(t.time_us), float(t.spread_us), float(t.host_us), int(t.workspace), t.rejected, t.framework)
+            for t in record.trials
+        ],
+        "heuristic": record.heuristic,
+        "wins": record.wins,
+        "search_seconds": float(record.search_seconds),
+    }
+    parts = (RECORD + record.key.digest, rank, record.key.packed, pack(body))
+    entry = seal(*parts, pack(dict(sorted(record.artifacts.items()))) if record.artifacts else b"")
+    # Artifacts only save compiling, so they are what goes when a record is too large.
+    return entry if len(entry.blob) <= MAX_ENTRY_BYTES else seal(*parts)
+
+
+def tombstone(record: Entry) -> Entry:
+    """Outranks every record of the same generation, and none that a later search makes."""
+    return seal(record.address, (record.rank[0], 1), record.subject, b"")
+
+
+def without_artifacts(entry: Entry) -> Entry:
+    return seal(entry.address, entry.rank, entry.subject, entry.body) if entry.attachment else entry
+
+
+def _decode_trial(row: Any) -> Trial:
+    name, time_us, spread_us, host_us, workspace, rejected, framework = row[:7]
+    if (
+        type(name) is str
+        and type(time_us) is type(spread_us) is type(host_us) is float
+        and type(workspace) is int
+        and type(framework) is bool
+        and (type(rejected) is str or (rejected is None and time_us >= 0 and spread_us >= 0 and workspace >= 0))
+    ):
+        return Trial(name, time_us, spread_us, host_us, workspace, rejected, framework)
+    raise Damaged("a trial has the wrong fields")
+
+
+def decode_record(entry: Entry, key: Key | None = None) -> Record:
+    """`key` is the one that the caller asked for, if any."""
+    key = key or decode_key(entry.subject)
+    if entry.subject != key.packed or entry.address != RECORD + key.digest:
+        raise Damaged("a record is filed under another key")
+    if is_tombstone(entry):
+        return Record(key, entry.rank[0], removed=True)
+    match unpack(entry.body), unpack(entry.attachment) if entry.attachment else {}:
+        case {
+            "families": tuple(families),
+            "workspace_limit": int(limit),
+            "trials": tuple(rows),
+            "heuristic": str() | None as heuristic,
+            "wins": int(wins),
+            "search_seconds": float(seconds),
+        }, dict(artifacts) if all(type(name) is str for name in (*families, *artifacts)) and all(
+            type(code) is bytes for code in artifacts.values()
+        ):
+            with contextlib.suppress(TypeError, ValueError, KeyError):
+                trials = tuple(map(_decode_trial, rows))
+                coverage = Coverage(frozenset(families), limit)
+                return Record(key, entry.rank[0], coverage, trials, heuristic, wins, seconds, artifacts)
+    raise Damaged("a record has the wrong fields")
+
+
+def _override(address: bytes, candidate: str | None, active: bool, known: Iterable[Entry]) -> Entry:
+    # The last word wins: by the clock between nodes that haven't heard each other, and always over what was heard.
+    stamp = max([time.time_ns() // 1000, *(entry.rank[0] + 1 for entry in known if entry.address == address)])
+    return seal(address, (stamp,), b"", pack({"candidate": candidate, "active": active}))
+
+
+def encode_pin(digest: bytes, candidate: str | None, known: Iterable[Entry]) -> Entry:
+    """An entry that outranks any pin in `known`. None unpins."""
+    return _override(pin_address(digest), candidate, candidate is not None, known)
+
+
+def encode_ban(digest: bytes, candidate: str, active: bool, known: Iterable[Entry]) -> Entry:
+    return _override(OVERRIDE + digest + _BAN + checksum(pack(candidate)), candidate, active, known)
+
+
+def _in_force(entries: Iterable[Entry], kind: bytes) -> Iterator[str]:
+    for entry in entries:
+        if entry.address.startswith(OVERRIDE) and entry.address.startswith(kind, 1 + DIGEST_BYTES):
+            with contextlib.suppress(Damaged):
+                match unpack(entry.body):
+                    case {"candidate": str(candidate), "active": True}:
+                        yield candidate
+
+
+def pins_in(entries: Iterable[Entry]) -> list[str]:
+    return list(_in_force(entries, _PIN))
+
+
+def bans_in(entries: Iterable[Entry]) -> frozenset[str]:
+    return frozenset(_in_force(entries, _BAN))
+
+
+def assemble(key: Key, entries: Iterable[Entry], suspended: Iterable[str] = ()) -> Stored:
+    """What the entries that bear on `key`, rivals included, come to."""
+    winners = merge(entries)
+    record, generation = None, 0
+    if entry := winners.pop(RECORD + key.digest, None):
+        # A record that can't be read still has its generation, so that the next search replaces it.
+        generation = entry.rank[0]
+        with contextlib.suppress(Damaged):
+            record = None if is_tombstone(entry) else decode_record(entry, key)
+    overrides = winners.values()
+    return Stored(record, generation, next(_in_force(overrides, _PIN), None), bans_in(overrides).union(suspended))
+
+
+def assemble_all(records: Iterable[Entry], overrides: Iterable[Entry]) -> Iterator[Stored]:
+    """A Stored, with its record, for each of `records` that is neither removed nor damaged."""
+    by_digest: dict[bytes, list[Entry]] = {}
+    for entry in overrides:
+        by_digest.setdefault(digest_of(entry.address), []).append(entry)
+    for entry in filter(is_record, records):
+        try:
+            key = decode_key(entry.subject)
+        except Damaged:
+            continue
+        stored = assemble(key, [entry, *by_digest.get(key.digest, ()), *by_digest.get(EVERYWHERE, ())])
+        if stored.record:
+            yield stored

@@ -1,0 +1,21 @@
+"""Which job and rank this process belongs to, for the statistics."""
+
+import os
+import socket
+
+from autotuned.control import settings
+
+MAX_NAME_LENGTH = 200
+_JOB_VARIABLES = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID", "JOB_ID", "TORCHELASTIC_RUN_ID")
+_RANK_VARIABLES = ("RANK", "PADDLE_TRAINER_ID", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID")
+
+
+def job_name() -> str:
+    names = (os.environ.get(variable, "") for variable in _JOB_VARIABLES)
+    scheduled = next((name for name in names if name not in ("", "none")), None)  # torchrun's default is "none"
+    return str(settings.get("AUTOTUNED_JOB") or scheduled or f"{socket.gethostname()}:{os.getpgrp()}")
+
+
+def job_rank() -> int:
+    ranks = (os.environ.get(variable, "").strip() for variable in _RANK_VARIABLES)
+    return next((int(rank) for rank in ranks if rank.isdecimal() and len(rank) < 10), 0)

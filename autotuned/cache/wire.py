@@ -1,0 +1,124 @@
+"""Frames on the daemon's socket: four bytes of length, then msgpack.
+
+A request is (verb, *arguments). A reply is (True, value) or (False, reason); some verbs have none. The frame, the
+hello and the refusal of a hello are the same in every version of the protocol.
+"""
+
+import contextlib
+import os
+import socket
+import struct
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from autotuned import __version__
+from autotuned.cache.entry import Damaged, pack, unpack
+from autotuned.errors import Error
+
+PROTOCOL = 1
+LENGTH = struct.Struct(">I")
+MAX_FRAME_BYTES = 16 << 20
+_CREDENTIALS = struct.Struct("iII")
+_MAX_SOCKET_PATH = 107
+_LEAST_WAIT_S = 0.02  # a process that was itself paused past its deadline still takes the reply that is there
+
+
+class Refused(Error):
+    """The daemon understood, and says no."""
+
+
+class Peer(NamedTuple):
+    pid: int  # 0 where it lives in a pid namespace that this process can't see
+    uid: int
+
+
+def frame(message: Any) -> bytes:
+    payload = pack(message)
+    return LENGTH.pack(len(payload)) + payload
+
+
+def take_frame(buffer: bytearray) -> tuple[Any, ...] | None:
+    """Remove the first message from `buffer`, if all of it is there."""
+    if len(buffer) < LENGTH.size:
+        return None
+    (size,) = LENGTH.unpack_from(buffer)
+    if size > MAX_FRAME_BYTES:
+        raise Damaged(f"a frame of {size} bytes is over the limit of {MAX_FRAME_BYTES >> 20} MiB")
+    end = LENGTH.size + size
+    if len(buffer) < end:
+        return None
+    message = unpack(buffer[LENGTH.size : end])
+    del buffer[:end]
+    if type(message) is not tuple:
+        raise Damaged("a frame holds no array")
+    return message
+
+
+def peer_of(connected: socket.socket) -> Peer:
+    pid, uid, _ = _CREDENTIALS.unpack(connected.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))
+    return Peer(pid, uid)
+
+
+@contextlib.contextmanager
+def socket_address(path: Path) -> Iterator[str]:
+    """A name for `path` that is short enough to bind or connect to."""
+    if len(os.fsencode(path)) <= _MAX_SOCKET_PATH:
+        yield str(path)
+        return
+    directory = os.open(path.parent, os.O_PATH)
+    try:
+        yield f"/proc/self/fd/{directory}/{path.name}"
+    finally:
+        os.close(directory)
+
+
+class Connection:
+    """A client's end. Deadlines are on the monotonic clock. After any failure but Refused, it can only be closed."""
+
+    def __init__(self, path: Path) -> None:
+        self._received = bytearray()
+        self._socket = socket.socket(socket.AF_UNIX)
+        try:
+            self._socket.setblocking(False)
+            with socket_address(path) as address:
+                self._socket.connect(address)
+            self.peer = peer_of(self._socket)
+            if self.peer.uid != os.geteuid():
+                raise PermissionError(f"{path} is served by another user (uid {self.peer.uid})")
+        except BaseException:
+            self.close()
+            raise
+
+    def greet(self, deadline: float) -> dict[str, Any]:
+        """The daemon's status, unless it speaks another protocol."""
+        match self.ask(("hello", PROTOCOL, __version__), deadline):
+            case dict(status):
+                return status
+        raise Damaged("the daemon's greeting is garbled")
+
+    def tell(self, message: tuple[Any, ...], deadline: float) -> None:
+        self._socket.settimeout(max(deadline - time.monotonic(), _LEAST_WAIT_S))
+        self._socket.sendall(frame(message), socket.MSG_NOSIGNAL)
+
+    def ask(self, message: tuple[Any, ...], deadline: float) -> Any:
+        self.tell(message, deadline)
+        while (reply := take_frame(self._received)) is None:
+            if self._received:
+                self._socket.settimeout(max(deadline - time.monotonic(), _LEAST_WAIT_S))
+            if not (data := self._socket.recv(1 << 16)):
+                raise ConnectionResetError("the daemon closed the connection")
+            self._received += data
+        match reply:
+            case [True, value]:
+                return value
+            case [False, str(reason)]:
+                raise Refused(reason)
+        raise Damaged("the daemon's reply is garbled")
+
+    def close(self, farewell: str | None = None) -> None:
+        if farewell:
+            with contextlib.suppress(OSError):
+                self.tell((farewell,), deadline=0)
+        self._socket.close()

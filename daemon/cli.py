@@ -1,0 +1,107 @@
+"""The `autotuned-daemon` command."""
+
+import contextlib
+import dataclasses
+import json
+import logging
+import os
+import signal
+import time
+from typing import Any
+
+import click
+
+from autotuned import __version__
+from autotuned.cache import admin
+from autotuned.cache.launch import NOT_RUNNING, Options, spawn
+from autotuned.cache.location import Location, check_remote, normal_remote, remote_name
+from autotuned.cache.wire import Connection
+from autotuned.errors import ArgumentError, Error
+
+from .database import try_lock
+from .service import LOG_FORMAT, serve
+
+_STOP_S = 15
+
+
+def _start(location: Location, options: Options) -> dict[str, Any]:
+    if not (status := admin.status())["running"]:
+        spawn(location, options)
+        return admin.status()
+    other_remote = location.remote and status["remote"] != remote_name(location.remote)
+    other_bound = options.max_records not in (Options.max_records, status["max_records"])
+    if other_remote or other_bound or options.metrics_port not in (None, status["metrics_port"]):
+        raise Error("a daemon is already running with other options; run `autotuned-daemon stop` first")
+    return status
+
+
+def _stop(location: Location) -> None:
+    """By signal where that can be, which also ends a daemon that is paused or speaks another protocol."""
+    deadline = time.monotonic() + _STOP_S
+    with contextlib.suppress(*NOT_RUNNING, ConnectionError, ProcessLookupError):
+        with contextlib.closing(Connection(location.socket)) as connection:
+            if connection.peer.pid:
+                os.kill(connection.peer.pid, signal.SIGTERM)
+                os.kill(connection.peer.pid, signal.SIGCONT)
+            else:
+                connection.greet(deadline)
+                connection.ask(("stop",), deadline)
+        while (lock := try_lock(location.store)) is None:
+            with contextlib.suppress(*NOT_RUNNING), contextlib.closing(Connection(location.socket)) as successor:
+                if successor.peer != connection.peer:
+                    return  # a running job has started the next one already
+            if time.monotonic() > deadline:
+                raise Error(f"the daemon (pid {connection.peer.pid}) has not stopped after {_STOP_S} s")
+            time.sleep(0.02)
+        os.close(lock)
+
+
+def _show(status: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        click.echo(json.dumps(status))
+        return
+    click.echo(f"running, pid {status['pid']}" if status["running"] else "not running")
+    for name in ("records", "clients", "store", "socket", "log", "remote", "remote_error", "metrics_port"):
+        if status.get(name) is not None:
+            click.echo(f"{name.replace('_', ' ') + ':':14}{click.format_filename(str(status[name]))}")
+    for warning in status.get("warnings", ()):
+        click.echo(f"warning: {click.format_filename(warning)}", err=True)
+
+
+def _run(verb: str | None, remote: str | None, options: Options, as_json: bool) -> None:
+    if verb == "status":
+        _show(admin.status(), as_json)
+        return
+    location = admin.current_location(create=verb != "stop")
+    if verb == "stop":
+        _stop(location)
+        _show(admin.status(), as_json)
+        return
+    location = dataclasses.replace(location, remote=normal_remote(remote or None) or location.remote)
+    check_remote(location.remote)
+    if verb == "start":
+        _show(_start(location, options), as_json)
+        return
+    logging.basicConfig(level=logging.INFO, format=LOG_FORMAT)
+    serve(location, options)
+
+
+@click.command(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.argument("verb", required=False, type=click.Choice(["start", "stop", "status"]))
+@click.option("--max-records", type=click.IntRange(1, 2**62), default=Options.max_records, help="The store's bound.")
+@click.option("--remote", metavar="DIR|URL", help="A shared directory or a redis:// URL, instead of AUTOTUNED_REMOTE.")
+@click.option("--metrics-port", type=click.IntRange(0, 65535), help="Serve Prometheus metrics; 0 takes a free port.")
+@click.option("--metrics-host", default=Options.metrics_host, help="The address to serve them on.")
+@click.option("--json", "as_json", is_flag=True, help="Report as JSON.")
+@click.version_option(__version__)
+def main(verb: str | None, remote: str | None, as_json: bool, **options: Any) -> None:
+    """Serve the store of AUTOTUNED_DIR: in the foreground, or with `start` in the background.
+
+    Jobs start a daemon by themselves when there is none.
+    """
+    try:
+        _run(verb, remote, Options(idle_exit_s=None, **options), as_json)
+    except ArgumentError as error:
+        raise click.UsageError(str(error)) from None
+    except (Error, OSError) as error:
+        raise click.ClickException(str(error)) from None

@@ -1,0 +1,68 @@
+"""Filling a new store from one that was damaged or can't be written."""
+
+import asyncio
+import logging
+import os
+import time
+from pathlib import Path
+
+from autotuned.cache.entry import batches
+from autotuned.cache.location import Location
+
+from .database import DATA_FILE, WriteFailed, salvage
+from .store import Store
+
+log = logging.getLogger("autotuned.daemon")
+
+_NEWS_S = 600
+
+
+def _is_ours(path: Path) -> bool:
+    try:
+        return path.stat().st_uid == os.geteuid()
+    except OSError:
+        return False
+
+
+class Recovery:
+    def __init__(self, store: Store, location: Location) -> None:
+        self._store = store
+        self._database = store.database
+        self._task: asyncio.Task[None] | None = None
+        self._damaged_at = 0.0
+        read_only = location.usual_store / DATA_FILE
+        is_stand_in = location.usual_store != location.store and not location.remote
+        if is_stand_in and self._database.is_new and not self._database.set_aside_as and _is_ours(read_only):
+            self._database.set_meta("salvage", str(read_only))
+        self._begin()
+
+    @property
+    def is_loading(self) -> bool:
+        return self._task is not None and not self._task.done()
+
+    def warnings(self) -> list[str]:
+        if not self._database.set_aside_as or time.monotonic() > self._damaged_at + _NEWS_S:
+            return []
+        return [f"the store was damaged, and is set aside as {self._database.set_aside_as}; its whole records are kept"]
+
+    def start_over(self) -> None:
+        self._database.set_aside()
+        self._begin()
+
+    def _begin(self) -> None:
+        self._damaged_at = time.monotonic()
+        for warning in self.warnings():
+            log.warning("%s", warning)
+        if source := self._database.meta("salvage"):
+            self._task = asyncio.create_task(self._salvage(Path(source)))
+
+    async def _salvage(self, source: Path) -> None:
+        for batch in batches(salvage(source)):
+            if self._store.merge(batch).trouble:
+                return  # the next daemon goes on with it
+            await asyncio.sleep(0.001)
+        log.info("salvaged %s; the store has %d records", source, self._store.records())
+        try:
+            self._database.set_meta("salvage", None)
+        except WriteFailed as failure:
+            log.warning("%s", failure)
