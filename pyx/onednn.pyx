@@ -169,14 +169,14 @@ def convolution(str direction, Memory x, Memory w, Memory bias, Memory y, geomet
         stride.values, gaps.values, before.values, after.values, NULL, attributes.handle))
 
 
-def batch_norm(int propagation, Memory data, float eps, unsigned flags, Attributes attributes):
+def batch_norm(int propagation, Memory data, unsigned flags, Attributes attributes):
     cdef Kernel kernel = Kernel()
     if propagation == abi.dnnl_backward:
         return kernel.created(dnnl.batch_normalization_backward_primitive_desc_create(
-            &kernel.handle, engine, propagation, data.handle, data.handle, data.handle, eps, flags, NULL,
+            &kernel.handle, engine, propagation, data.handle, data.handle, data.handle, 0, flags, NULL,
             attributes.handle))
     return kernel.created(dnnl.batch_normalization_forward_primitive_desc_create(
-        &kernel.handle, engine, propagation, data.handle, data.handle, eps, flags, attributes.handle))
+        &kernel.handle, engine, propagation, data.handle, data.handle, 0, flags, attributes.handle))
 
 
 cdef class Primitive:

@@ -15,6 +15,7 @@ from autotuned.ops.batch_norm_problem import BatchNormProblem
 from autotuned.ops.convolution import BIAS, FIRST, OUT, SECOND, SIDE_INPUT, Convolution
 from autotuned.ops.dtypes import EPSILON, ITEMSIZE, STORAGE, accumulator, decode, encode
 from autotuned.ops.finish import Finish
+from autotuned.ops.matmul_problem import MatmulProblem
 from tests.support import reference
 
 GUARD_BYTES = 1024
@@ -105,7 +106,19 @@ def _batch_norm_case(problem, rng, mean=0.5):
     return Case(inputs, (momentum, eps), expected)
 
 
-_CASES = {Convolution: _convolution_case, Finish: _finish_case, BatchNormProblem: _batch_norm_case}
+def _matmul_case(problem, rng):
+    inputs = _draw(problem, rng, lambda operand: (0, 1 if operand.name == "bias" else problem.k**-0.25))
+    values = reference.matmul(inputs[FIRST], inputs[SECOND], inputs.get(BIAS))
+    tolerance = product_tolerance(abs(values) + problem.bias, problem.dtype, problem.allow_tf32, problem.k)
+    return Case(inputs, (), {OUT: (values, tolerance)})
+
+
+_CASES = {
+    MatmulProblem: _matmul_case,
+    Convolution: _convolution_case,
+    Finish: _finish_case,
+    BatchNormProblem: _batch_norm_case,
+}
 
 
 def random_case(computation, rng, **options):

@@ -2,6 +2,7 @@
 
 from autotuned.ops.batch_norm_problem import BatchNormProblem
 from autotuned.ops.convolution import ACTIVATIONS, DIRECTIONS, Convolution, Epilogue
+from autotuned.ops.matmul_problem import MatmulProblem
 
 DTYPES = ("float32", "float16", "bfloat16", "float64")
 
@@ -67,3 +68,15 @@ def random_batch_norm(rng, ndim=None, **fixed):
         **{name: pick(rng, False, True, True) for name in ("weight", "bias", "running_stats")},
     } | fixed
     return BatchNormProblem(**fields | {"running_stats": fields["running_stats"] or not fields["training"]})
+
+
+def random_matmul(rng, **fixed):
+    m, n, k = (pick(rng, 1, 3, 8, 17, 64, 101) for _ in range(3))
+    batch = (pick(rng, 1, 2, 5),)
+    fields = {
+        "a": (*pick(rng, (), batch), m, k),
+        "b": (*pick(rng, (), batch), k, n),
+        "dtype": pick(rng, *DTYPES),
+        **{name: pick(rng, False, True) for name in ("transpose_a", "transpose_b", "bias")},
+    }
+    return MatmulProblem(**fields | fixed)

@@ -8,16 +8,23 @@ import numpy as np
 from autotuned.backends.device import host_array
 from autotuned.backends.numpy.batch_norm import batch_norm
 from autotuned.backends.numpy.convolution import convolve, finish
+from autotuned.backends.numpy.matmul import matmul
 from autotuned.backends.plan import Artifacts, Candidate, Family, Plan, Task
 from autotuned.errors import BackendError, OutOfMemory
 from autotuned.ops.batch_norm_problem import BatchNormProblem
 from autotuned.ops.convolution import Convolution
 from autotuned.ops.dtypes import Array
 from autotuned.ops.finish import Finish
+from autotuned.ops.matmul_problem import MatmulProblem
 from autotuned.ops.problem import Computation, Scalars
 
 _Kernel = Callable[[Any, Mapping[int, Array], Scalars], None]
-_KERNELS: dict[type, _Kernel] = {Convolution: convolve, Finish: finish, BatchNormProblem: batch_norm}
+_KERNELS: dict[type, _Kernel] = {
+    Convolution: convolve,
+    Finish: finish,
+    BatchNormProblem: batch_norm,
+    MatmulProblem: matmul,
+}
 _DETAIL = "chunked"
 
 
@@ -49,13 +56,14 @@ class NumpyFamily(Family):
     name = "numpy.v1"
 
     def __init__(self, last_resort: bool) -> None:
-        """`last_resort`: oneDNN is there, and is faster at everything but float64, which it lacks."""
+        """`last_resort`: oneDNN is there, and is faster at everything but float64, which it lacks, and BLAS."""
         self._last_resort = last_resort
 
     def candidates(self, task: Task) -> Iterator[Candidate]:
         if type(task.computation) in _KERNELS:
             double = any(operand and operand.dtype == "float64" for operand in task.computation.operands)
-            yield Candidate(_DETAIL, last_resort=self._last_resort and not double)
+            competitive = double or isinstance(task.computation, MatmulProblem)
+            yield Candidate(_DETAIL, last_resort=self._last_resort and not competitive)
 
     def build(self, task: Task, detail: str, artifacts: Artifacts) -> Plan:
         if detail != _DETAIL or type(task.computation) not in _KERNELS:

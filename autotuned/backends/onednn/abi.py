@@ -4,7 +4,6 @@ dnnl_f16 = 1
 dnnl_bf16 = 2
 dnnl_f32 = 3
 
-dnnl_forward_training = 64
 dnnl_forward_inference = 96
 dnnl_backward = 128
 

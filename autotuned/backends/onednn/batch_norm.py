@@ -1,81 +1,65 @@
-"""Batch norm. oneDNN takes the mean off before it sums the squares, so a large mean does no harm."""
+"""Batch norm: the statistics are ours, in float64, and oneDNN applies them."""
 
 import math
 
 from autotuned._native import onednn as native
-from autotuned._native.onednn import Attributes, Kernel, Memory
-from autotuned._native.onednn_statistics import PrepareBackward, SaveForBackward, UpdateRunning
-from autotuned.backends.onednn import abi
-from autotuned.backends.onednn.operation import Operation, Route
-from autotuned.backends.onednn.program import Program, Tensor, dense
+from autotuned._native.onednn import Attributes, Kernel
+from autotuned._native.onednn_statistics import BatchStatistics, RunningStatistics, VarianceAndScale
+from autotuned.backends.onednn import abi, library
+from autotuned.backends.onednn.operation import Operation
+from autotuned.backends.onednn.program import Program, dense
 from autotuned.backends.sequence import Place
 from autotuned.ops.batch_norm_problem import BatchNormProblem
 from autotuned.ops.dtypes import ITEMSIZE
 
-_EPS = 1  # its index among the scalars
-
 
 class BatchNormOperation(Operation):
     def __init__(self, problem: BatchNormProblem) -> None:
-        self.dtype, self.constant = problem.dtype, _EPS if problem.direction == "forward" else None
-        self._problem, self._channels = problem, problem.input[1]
+        self._problem, self._forward = problem, problem.direction == "forward"
+        self._batch, self._channels, *spatial = problem.input
+        self._positions = math.prod(spatial)
+        self._channels_last = problem.channels_last or self._positions == 1
         self._places = {operand.name: Place(slot) for slot, operand in enumerate(problem.operands) if operand}
+        # Our statistics read float32.
+        if self._forward and problem.training and problem.dtype != "float32":
+            self.layouts = ()
 
-    def kernel(self, route: Route, constant: float) -> Kernel | None:
-        problem = self._problem
-        flags = 0 if problem.training else abi.dnnl_use_global_stats
-        if problem.direction == "backward":
-            propagation, eps = abi.dnnl_backward, 0.0
-            flags |= abi.dnnl_use_scale | abi.dnnl_use_shift
-        else:
-            propagation, eps = abi.dnnl_forward_training if problem.training else abi.dnnl_forward_inference, constant
-            flags |= problem.weight * abi.dnnl_use_scale | problem.bias * abi.dnnl_use_shift
-        return native.batch_norm(propagation, self._data(route.dtype), eps, flags, Attributes())
+    def kernel(self, layout: str, slope: float) -> Kernel | None:
+        flags = abi.dnnl_use_scale | (abi.dnnl_use_shift if self._problem.bias else 0)
+        if self._forward or not self._problem.training:
+            flags |= abi.dnnl_use_global_stats
+        propagation = abi.dnnl_forward_inference if self._forward else abi.dnnl_backward
+        # In four dimensions, which every implementation takes.
+        data = dense((self._batch, self._channels, 1, self._positions), self._problem.dtype, self._channels_last)
+        return native.batch_norm(propagation, data, flags, Attributes())
 
-    def assemble(self, program: Program, kernel: Kernel, route: Route, constant: float) -> None:
-        forward, memory = self._problem.direction == "forward", self._data(route.dtype)
-        result = self._tensor("y" if forward else "dx")
-        out = program.staging(result, memory)
-        x = program.read(self._tensor("x"), memory)
-        if forward:
-            self._forward(program, kernel, x, out.place)
-        else:
-            self._backward(program, kernel, x, program.read(self._tensor("dy"), memory), out.place)
-        program.move(out, result)
-
-    def _forward(self, program: Program, kernel: Kernel, x: Place, y: Place) -> None:
-        problem, at = self._problem, self._places
-        # In training, the variance passes through inv_std's place.
-        mean, variance = (at["mean"], at["inv_std"]) if problem.training else (at["running_mean"], at["running_var"])
-        places = {abi.DNNL_ARG_SRC: x, abi.DNNL_ARG_DST: y, abi.DNNL_ARG_MEAN: mean, abi.DNNL_ARG_VARIANCE: variance}
-        affine = {abi.DNNL_ARG_SCALE: "weight", abi.DNNL_ARG_SHIFT: "bias"}
-        program.call(kernel, places | {argument: at[name] for argument, name in affine.items() if name in at})
-        if problem.training and problem.running_stats:
-            update = UpdateRunning(self._channels, problem.reduction_length)
-            program.add(update, mean, variance, at["running_mean"], at["running_var"])
-        program.add(SaveForBackward(self._channels), mean, variance, at["mean"], at["inv_std"])
-
-    def _backward(self, program: Program, kernel: Kernel, x: Place, dy: Place, dx: Place) -> None:
+    def assemble(self, program: Program, kernel: Kernel, slope: float) -> None:
         at = self._places
         variance, scale = (program.temporary(self._channels * ITEMSIZE["float32"]) for _ in range(2))
-        program.add(PrepareBackward(self._channels), at["inv_std"], at.get("weight"), variance, scale)
         places = {
-            abi.DNNL_ARG_SRC: x,
-            abi.DNNL_ARG_DIFF_DST: dy,
+            abi.DNNL_ARG_SRC: at["x"],
             abi.DNNL_ARG_MEAN: at["mean"],
             abi.DNNL_ARG_VARIANCE: variance,
             abi.DNNL_ARG_SCALE: scale,
-            abi.DNNL_ARG_DIFF_SRC: dx,
-            abi.DNNL_ARG_DIFF_SCALE: at["dweight"],
-            abi.DNNL_ARG_DIFF_SHIFT: at["dbias"],
         }
+        if self._forward:
+            self._add_statistics(program)
+            places |= {abi.DNNL_ARG_DST: at["y"]} | ({abi.DNNL_ARG_SHIFT: at["bias"]} if "bias" in at else {})
+        else:
+            places |= {
+                abi.DNNL_ARG_DIFF_DST: at["dy"],
+                abi.DNNL_ARG_DIFF_SRC: at["dx"],
+                abi.DNNL_ARG_DIFF_SCALE: at["dweight"],
+                abi.DNNL_ARG_DIFF_SHIFT: at["dbias"],
+            }
+        program.add(VarianceAndScale(self._channels), at["inv_std"], at.get("weight"), variance, scale)
         program.call(kernel, places)
 
-    def _tensor(self, name: str) -> Tensor:
-        return Tensor(self._places[name], self._data(self.dtype))
-
-    def _data(self, dtype: str) -> Memory:
-        """In four dimensions, which every implementation takes."""
-        batch, channels, *spatial = self._problem.input
-        positions = math.prod(spatial)
-        return dense((batch, channels, 1, positions), dtype, self._problem.channels_last or positions == 1)
+    def _add_statistics(self, program: Program) -> None:
+        vectors = [self._places.get(name) for name in ("running_mean", "running_var", "mean", "inv_std")]
+        if not self._problem.training:
+            program.add(RunningStatistics(self._channels), *vectors)
+            return
+        inner, onednn = 1 if self._channels_last else self._positions, library.load()
+        shape = (self._problem.reduction_length // inner, self._channels, inner)
+        program.add(BatchStatistics(shape, onednn.threads(), onednn.team), self._places["x"], *vectors)

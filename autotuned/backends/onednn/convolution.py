@@ -3,8 +3,8 @@
 from autotuned._native import onednn as native
 from autotuned._native.onednn import Attributes, Kernel, Memory
 from autotuned.backends.onednn import abi
-from autotuned.backends.onednn.epilogue import SCALE, SIDE_SCALE, FinishOperation, append_activation, slope_index
-from autotuned.backends.onednn.operation import ANY, OTHER, OWN, Operation, Route
+from autotuned.backends.onednn.epilogue import SCALE, SIDE_SCALE, FinishOperation, append_activation
+from autotuned.backends.onednn.operation import ANY, OTHER, OWN, Operation
 from autotuned.backends.onednn.program import DATA_TYPES, Program, Tensor, dense
 from autotuned.backends.sequence import Place
 from autotuned.ops.convolution import BIAS, FIRST, OUT, SECOND, SIDE_INPUT, Convolution, Epilogue
@@ -23,7 +23,6 @@ class ConvolutionOperation(Operation):
     """The scales ride on reorders, which take them at run time: the weights', and the side input's into the output."""
 
     def __init__(self, conv: Convolution) -> None:
-        self.dtype, self.constant = conv.dtype, slope_index(conv.epilogue)
         self.layouts = (OWN, ANY, OTHER) if conv.channels_last else (ANY, OWN, OTHER)
         self.arguments = _ARGUMENTS[conv.direction]
         self._conv = conv
@@ -36,30 +35,31 @@ class ConvolutionOperation(Operation):
         x, y = (dense(shape, conv.dtype, conv.channels_last) for shape in (conv.x, conv.y))
         memories = {"forward": (x, w, y), "backward_data": (y, w, x), "backward_weight": (y, x, w)}[conv.direction]
         self._tensors = [Tensor(Place(slot), memory) for slot, memory in enumerate(memories)]
+        self._finish = None
+        if conv.epilogue != self._fused:
+            self._finish = FinishOperation(Finish(conv.x, conv.dtype, conv.channels_last, conv.epilogue))
+        skips_a_stride = any(after <= -stride for after, stride in zip(conv.padding_after, conv.stride, strict=True))
+        weights_may_overflow = self._fused.scaled and conv.dtype == "float16"
+        if skips_a_stride or weights_may_overflow or (self._finish and not self._finish.layouts):
+            self.layouts = ()
 
-    def routes(self) -> list[Route]:
-        # Scaled weights could leave the range of float16.
-        return [route for route in super().routes() if route.dtype != "float16" or not self._fused.scaled]
-
-    def kernel(self, route: Route, constant: float) -> Kernel | None:
+    def kernel(self, layout: str, slope: float) -> Kernel | None:
         conv, attributes = self._conv, Attributes()
-        if any(after <= -stride for after, stride in zip(conv.padding_after, conv.stride, strict=True)):
-            return None
         if self._fused.side_input:
             attributes.append_sum()
-        append_activation(attributes, self._fused.activation, constant)
+        append_activation(attributes, self._fused.activation, slope)
         return native.convolution(
             conv.direction,
-            self._activations(conv.x, route),
-            Memory(self._weight_shape, DATA_TYPES[route.dtype]),
-            dense(conv.w[:1], route.dtype) if self._fused.bias else None,
-            self._activations(conv.y, route),
+            self._activations(conv.x, layout),
+            Memory(self._weight_shape, DATA_TYPES[conv.dtype]),
+            dense(conv.w[:1], conv.dtype) if self._fused.bias else None,
+            self._activations(conv.y, layout),
             (conv.stride, [step - 1 for step in conv.dilation], conv.padding, conv.padding_after),
             attributes,
         )
 
-    def assemble(self, program: Program, kernel: Kernel, route: Route, constant: float) -> None:
-        conv, tensors, (first, second, result) = self._conv, self._tensors, self.arguments
+    def assemble(self, program: Program, kernel: Kernel, slope: float) -> None:
+        tensors, (first, second, result) = self._tensors, self.arguments
         out = program.staging(tensors[OUT], kernel.memory(result))
         places = {
             first: program.read(tensors[FIRST], kernel.memory(first)),
@@ -67,17 +67,15 @@ class ConvolutionOperation(Operation):
             result: out.place,
         }
         if self._fused.bias:
-            bias = Tensor(Place(BIAS), dense(conv.w[:1], conv.dtype))
-            places[abi.DNNL_ARG_BIAS] = program.read(bias, kernel.memory(abi.DNNL_ARG_BIAS))
+            places[abi.DNNL_ARG_BIAS] = Place(BIAS)
         if self._fused.side_input:
             program.move(Tensor(Place(SIDE_INPUT), tensors[OUT].memory), out, SIDE_SCALE)
         program.call(kernel, places)
-        if conv.epilogue != self._fused:
-            finish = FinishOperation(Finish(conv.x, conv.dtype, conv.channels_last, conv.epilogue))
-            finish.apply(program, finish.kernel_on(out.memory, route.dtype, constant), out, route.dtype)
+        if self._finish:
+            self._finish.apply(program, self._finish.kernel_on(out.memory, slope), out)
         program.move(out, tensors[OUT])
 
-    def _activations(self, shape: Shape, route: Route) -> Memory:
-        if route.layout == ANY:
-            return Memory(shape, DATA_TYPES[route.dtype])
-        return dense(shape, route.dtype, self._conv.channels_last == (route.layout == OWN))
+    def _activations(self, shape: Shape, layout: str) -> Memory:
+        if layout == ANY:
+            return Memory(shape, DATA_TYPES[self._conv.dtype])
+        return dense(shape, self._conv.dtype, self._conv.channels_last == (layout == OWN))

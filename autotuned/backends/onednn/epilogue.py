@@ -1,27 +1,25 @@
 """An epilogue as one pass of oneDNN's binary kernel, for where it can't be part of the convolution."""
 
+import math
+
 from autotuned._native import onednn as native
 from autotuned._native.onednn import Attributes, Kernel, Memory
 from autotuned.backends.onednn import abi
-from autotuned.backends.onednn.operation import OWN, Operation, Route
+from autotuned.backends.onednn.operation import Operation
 from autotuned.backends.onednn.program import Program, Tensor, dense
 from autotuned.backends.sequence import Place
-from autotuned.ops.convolution import BIAS, OUT, SIDE_INPUT, Epilogue
+from autotuned.ops.convolution import BIAS, OUT, SIDE_INPUT
 from autotuned.ops.finish import Finish
 
 SCALE, SIDE_SCALE, LEAKY_SLOPE = range(3)  # indices of the scalars
 _FIRST_POST_OP_OPERAND = abi.DNNL_ARG_ATTR_MULTIPLE_POST_OP_BASE | abi.DNNL_ARG_SRC_1
 
 
-def slope_index(epilogue: Epilogue) -> int | None:
-    return LEAKY_SLOPE if epilogue.activation == "leaky_relu" else None
-
-
-def append_activation(attributes: Attributes, activation: str | None, leaky_slope: float) -> None:
+def append_activation(attributes: Attributes, activation: str | None, slope: float) -> None:
     post_ops = {
         "relu": (abi.dnnl_eltwise_relu, 0.0, 0.0),
         "relu6": (abi.dnnl_eltwise_clip_v2, 0.0, 6.0),
-        "leaky_relu": (abi.dnnl_eltwise_relu, leaky_slope, 0.0),
+        "leaky_relu": (abi.dnnl_eltwise_relu, slope, 0.0),
         "elu": (abi.dnnl_eltwise_elu, 1.0, 0.0),
     }
     if activation:
@@ -29,51 +27,47 @@ def append_activation(attributes: Attributes, activation: str | None, leaky_slop
 
 
 class FinishOperation(Operation):
+    """The kernel's second operand is the side input, else the bias, else the scale."""
+
     def __init__(self, finish: Finish) -> None:
-        self.dtype, self.constant = finish.dtype, slope_index(finish.epilogue)
-        self._finish, self._epilogue = finish, finish.epilogue
+        self._epilogue = epilogue = finish.epilogue
+        _, channels, *spatial = finish.shape
         self._data = dense(finish.shape, finish.dtype, finish.channels_last)
+        self._bias = dense((1, channels, *[1] * len(spatial)), finish.dtype)
+        self._scalar = dense((1,) * len(finish.shape), "float32")
+        # With one position in an image, oneDNN 3.2 gives a post-op the wrong channel's bias.
+        if epilogue.side_input and epilogue.bias and math.prod(spatial) == 1:
+            self.layouts = ()
 
-    def routes(self) -> list[Route]:
-        return [Route(OWN, self.dtype)]
+    def kernel(self, layout: str, slope: float) -> Kernel | None:
+        return self.kernel_on(self._data, slope)
 
-    def kernel(self, route: Route, constant: float) -> Kernel | None:
-        return self.kernel_on(self._data, route.dtype, constant)
+    def assemble(self, program: Program, kernel: Kernel, slope: float) -> None:
+        self.apply(program, kernel, Tensor(Place(OUT), self._data))
 
-    def assemble(self, program: Program, kernel: Kernel, route: Route, constant: float) -> None:
-        self.apply(program, kernel, Tensor(Place(OUT), self._data), route.dtype)
-
-    def kernel_on(self, data: Memory, dtype: str, leaky_slope: float) -> Kernel | None:
-        """The second operand is the side input, else the bias, else the scale."""
+    def kernel_on(self, data: Memory, slope: float) -> Kernel | None:
         epilogue, attributes = self._epilogue, Attributes()
         if epilogue.side_input:
             attributes.scale(abi.DNNL_ARG_SRC_1)
             if epilogue.bias:
-                attributes.append_binary(abi.dnnl_binary_add, self._bias(dtype))
-        append_activation(attributes, epilogue.activation, leaky_slope)
+                attributes.append_binary(abi.dnnl_binary_add, self._bias)
+        append_activation(attributes, epilogue.activation, slope)
         if not (epilogue.side_input or epilogue.bias):
-            return native.binary(
-                abi.dnnl_binary_mul, data, dense((1,) * len(self._finish.shape), "float32"), attributes
-            )
+            return native.binary(abi.dnnl_binary_mul, data, self._scalar, attributes)
         if epilogue.scaled:
             attributes.scale(abi.DNNL_ARG_SRC)
-        return native.binary(abi.dnnl_binary_add, data, data if epilogue.side_input else self._bias(dtype), attributes)
+        return native.binary(abi.dnnl_binary_add, data, data if epilogue.side_input else self._bias, attributes)
 
-    def apply(self, program: Program, kernel: Kernel | None, out: Tensor, dtype: str) -> None:
+    def apply(self, program: Program, kernel: Kernel | None, out: Tensor) -> None:
         epilogue = self._epilogue
         places, scalars = {abi.DNNL_ARG_SRC: out.place, abi.DNNL_ARG_DST: out.place}, {}
         if epilogue.side_input:
             places[abi.DNNL_ARG_SRC_1] = program.read(Tensor(Place(SIDE_INPUT), self._data), out.memory)
             scalars[abi.DNNL_ARG_ATTR_SCALES | abi.DNNL_ARG_SRC_1] = SIDE_SCALE
         if epilogue.bias:
-            bias = program.read(Tensor(Place(BIAS), self._bias(self.dtype)), self._bias(dtype))
-            places[_FIRST_POST_OP_OPERAND if epilogue.side_input else abi.DNNL_ARG_SRC_1] = bias
+            places[_FIRST_POST_OP_OPERAND if epilogue.side_input else abi.DNNL_ARG_SRC_1] = Place(BIAS)
         if abi.DNNL_ARG_SRC_1 not in places:
             scalars[abi.DNNL_ARG_SRC_1] = SCALE
         elif epilogue.scaled:
             scalars[abi.DNNL_ARG_ATTR_SCALES | abi.DNNL_ARG_SRC] = SCALE
         program.call(kernel, places, scalars)
-
-    def _bias(self, dtype: str) -> Memory:
-        shape = self._finish.shape
-        return dense((1, shape[1], *[1] * (len(shape) - 2)), dtype)

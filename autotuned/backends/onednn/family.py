@@ -1,5 +1,6 @@
 """oneDNN's candidates, named implementation@layout, and their plans."""
 
+import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
 from typing import Any
@@ -9,68 +10,81 @@ import numpy as np
 from autotuned._native.onednn import Kernel
 from autotuned.backends.onednn.batch_norm import BatchNormOperation
 from autotuned.backends.onednn.convolution import ConvolutionOperation
-from autotuned.backends.onednn.epilogue import FinishOperation
+from autotuned.backends.onednn.epilogue import LEAKY_SLOPE, FinishOperation
 from autotuned.backends.onednn.library import Onednn
-from autotuned.backends.onednn.operation import OTHER, OWN, Operation, Route
+from autotuned.backends.onednn.matmul import MatmulOperation
+from autotuned.backends.onednn.operation import OTHER, OWN, Operation
 from autotuned.backends.onednn.program import DATA_TYPES, Program
+from autotuned.backends.onednn.widened import widened
 from autotuned.backends.plan import WORKSPACE_ALIGNMENT, Artifacts, Candidate, Family, Plan, Task
 from autotuned.errors import BackendError
 from autotuned.ops.batch_norm_problem import BatchNormProblem
-from autotuned.ops.convolution import Convolution
+from autotuned.ops.convolution import Convolution, Epilogue
 from autotuned.ops.finish import Finish
+from autotuned.ops.matmul_problem import MatmulProblem
 from autotuned.ops.problem import Computation, Scalars
 
 _OPERATIONS: dict[type, Callable[[Any], Operation]] = {
     Convolution: ConvolutionOperation,
     Finish: FinishOperation,
     BatchNormProblem: BatchNormOperation,
+    MatmulProblem: MatmulOperation,
 }
 # oneDNN's kernels hold offsets in 32 bits: of elements in a tensor, and of float32 bytes in one image.
 _MOST_ELEMENTS = 2**31 - 1
 _MOST_IMAGE_ELEMENTS = 2**29 - 1
-_USUAL_CONSTANT = 0.01
+_WIDENED = "-float32"
+_USUAL_SLOPE = 0.01
 _PROGRAMS_KEPT = 8
 
 
-def _operation(computation: Computation) -> Operation | None:
-    fits = all(
-        operand.dtype in DATA_TYPES and 0 < operand.size <= min(_MOST_ELEMENTS, operand.shape[0] * _MOST_IMAGE_ELEMENTS)
-        for operand in filter(None, computation.operands)
-    )
-    return _OPERATIONS[type(computation)](computation) if fits and type(computation) in _OPERATIONS else None
+def _forms(computation: Any) -> Iterator[tuple[str, Operation]]:
+    """The computation as it is, then in float32 if it is of 16 bits, each with the suffix of its candidates."""
+    if type(computation) not in _OPERATIONS or computation.dtype not in DATA_TYPES:
+        return
+    for operand in filter(None, computation.operands):
+        if not 0 < operand.size <= min(_MOST_ELEMENTS, operand.shape[0] * _MOST_IMAGE_ELEMENTS):
+            return
+    yield "", _OPERATIONS[type(computation)](computation)
+    if computation.dtype != "float32":
+        yield _WIDENED, _OPERATIONS[type(computation)](dataclasses.replace(computation, dtype="float32"))
 
 
-def _kernels(operation: Operation, route: Route, constant: float) -> Iterator[tuple[str, Kernel]]:
-    """Each implementation's detail, with a cursor that stays on it until the next is asked for."""
-    kernel = operation.kernel(route, constant)
-    suffix = "" if route.dtype == operation.dtype else f"-{route.dtype}"
+def _kernels(operation: Operation, layout: str, slope: float) -> Iterator[Kernel]:
+    """One cursor, which stays on each implementation until the next is asked for."""
+    kernel = operation.kernel(layout, slope)
     while kernel:
-        yield f"{kernel.name}@{route.layout}{suffix}", kernel
+        # The SSE kernels never win on a CPU with AVX, and some of them crash with post-ops.
+        if not kernel.name.endswith("sse41"):
+            yield kernel
         if not kernel.advance():
             return
 
 
-def _program(operation: Operation, detail: str, threads: int, constant: float) -> Program:
+def _program(computation: Computation, detail: str, threads: int, slope: float) -> Plan:
     """oneDNN reads `threads` from OpenMP by itself."""
-    for route in operation.routes():
-        for name, kernel in _kernels(operation, route, constant) if f"@{route.layout}" in detail else ():
-            if name == detail:
-                program = Program()
-                operation.assemble(program, kernel, route, constant)
-                return program
-    raise BackendError(f"oneDNN has no kernel {detail!r} for this problem with {threads} threads")
+    name, _, route = detail.rpartition("@")
+    for suffix, operation in _forms(computation):
+        for layout in operation.layouts:
+            for kernel in _kernels(operation, layout, slope) if route == layout + suffix else ():
+                if kernel.name == name:
+                    program = Program()
+                    operation.assemble(program, kernel, slope)
+                    return widened(computation, program) if suffix else program
+    raise BackendError(f"oneDNN has no kernel {detail!r} for {computation} on {threads} threads")
 
 
 class OnednnPlan:
-    """oneDNN compiles the thread count, and eps or a slope, into its kernels: each value gets a program of its own."""
+    """oneDNN compiles the thread count and the slope into its kernels: each value gets a program of its own."""
 
-    def __init__(self, library: Onednn, operation: Operation, detail: str) -> None:
-        self._threads, self._constant = library.threads, operation.constant
-        self._program = lru_cache(_PROGRAMS_KEPT)(partial(_program, operation, detail))
-        self.workspace = self._program(self._threads(), _USUAL_CONSTANT).workspace
+    def __init__(self, library: Onednn, computation: Computation, detail: str) -> None:
+        self._threads = library.threads
+        self._leaky = getattr(computation, "epilogue", Epilogue()).activation == "leaky_relu"
+        self._program = lru_cache(_PROGRAMS_KEPT)(partial(_program, computation, detail))
+        self.workspace = self._program(self._threads(), _USUAL_SLOPE).workspace
 
     def run(self, pointers: Sequence[int], workspace: int, stream: int, scalars: Scalars) -> None:
-        program = self._program(self._threads(), _USUAL_CONSTANT if self._constant is None else scalars[self._constant])
+        program = self._program(self._threads(), scalars[LEAKY_SLOPE] if self._leaky else _USUAL_SLOPE)
         if program.workspace > self.workspace:
             # The thread count has changed since the caller was told the size.
             larger = np.empty(program.workspace + WORKSPACE_ALIGNMENT, np.uint8)
@@ -88,27 +102,24 @@ class OnednnFamily(Family):
         self._library = library
 
     def candidates(self, task: Task) -> Iterator[Candidate]:
-        if not (operation := _operation(task.computation)):
-            return
         self._library.threads()
-        seen: list[object] = []
-        for route in operation.routes():
-            for detail, kernel in _kernels(operation, route, _USUAL_CONSTANT):
-                identity = (kernel.name, route.dtype, *map(kernel.memory, operation.arguments))
-                reference = kernel.name.startswith("ref")
-                if detail in seen or identity in seen or (reference and route != (OWN, operation.dtype)):
-                    continue
-                seen += [detail, identity]
-                yield Candidate(detail, last_resort=reference)
-                # Only the best implementation can pay for a copy into the other plain layout.
-                if route.layout == OTHER:
-                    break
+        for suffix, operation in _forms(task.computation):
+            seen: list[object] = []
+            for layout in operation.layouts:
+                for kernel in _kernels(operation, layout, _USUAL_SLOPE):
+                    detail = f"{kernel.name}@{layout}{suffix}"
+                    identity = (kernel.name, *map(kernel.memory, operation.arguments))
+                    reference = kernel.name.startswith("ref")
+                    if not (detail in seen or identity in seen or (reference and (suffix or layout != OWN))):
+                        seen += [detail, identity]
+                        yield Candidate(detail, last_resort=reference)
+                    # Only the best implementation can pay for a copy into the other plain layout.
+                    if layout == OTHER:
+                        break
 
     def guesses(self, task: Task) -> Iterator[Candidate]:
         """NumPy is a better guess than a reference implementation."""
         return (candidate for candidate in self.candidates(task) if not candidate.last_resort)
 
     def build(self, task: Task, detail: str, artifacts: Artifacts) -> Plan:
-        if not (operation := _operation(task.computation)):
-            raise BackendError(f"oneDNN has no kernel for {task.computation}")
-        return OnednnPlan(self._library, operation, detail)
+        return OnednnPlan(self._library, task.computation, detail)

@@ -14,6 +14,7 @@ from autotuned.errors import BackendError
 
 VARIABLE = "AUTOTUNED_ONEDNN_LIBRARY"
 _WHEEL = "onednn-cpu-gomp"
+_TEAM = ("GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads")  # for kernels of our own
 _FORKED_WITHOUT_EXEC = 0x40  # among the flags in /proc/self/stat
 
 
@@ -44,6 +45,8 @@ class Onednn:
         # The loader binds oneDNN to an OpenMP that is already global, such as PyTorch's, before its own.
         scopes = (ctypes.PyDLL(None), ctypes.PyDLL(self.path)) if library.has("omp_get_max_threads") else ()
         self._openmp = next((scope for scope in scopes if hasattr(scope, "omp_get_max_threads")), None)
+        functions = [getattr(self._openmp, name) for name in _TEAM] if hasattr(self._openmp, _TEAM[0]) else []
+        self.team = [ctypes.cast(function, ctypes.c_void_p).value or 0 for function in functions]
         os.register_at_fork(after_in_child=lambda: setattr(self, "_forked", True))
 
     def threads(self) -> int:

@@ -1,0 +1,10 @@
+from collections.abc import Sequence
+
+from autotuned.backends.plan import Artifacts
+from autotuned.ops.problem import Scalars
+
+class Conversion:
+    workspace: int
+    def __init__(self, dtype: str, widening: bool, count: int, threads: int, openmp: Sequence[int]) -> None: ...
+    def run(self, pointers: Sequence[int], workspace: int, stream: int, scalars: Scalars) -> None: ...
+    def artifacts(self) -> Artifacts: ...

@@ -1,0 +1,30 @@
+"""Matrix products through NumPy's BLAS."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from autotuned.backends.numpy.chunks import boxes
+from autotuned.ops.convolution import BIAS, FIRST, OUT, SECOND
+from autotuned.ops.dtypes import Array, accumulator, decode, encode
+from autotuned.ops.matmul_problem import MatmulProblem
+from autotuned.ops.problem import Scalars
+
+
+def matmul(problem: MatmulProblem, tensors: Mapping[int, Array], scalars: Scalars) -> None:
+    a, b, out, dtype = tensors[FIRST], tensors[SECOND], tensors[OUT], problem.dtype
+    if dtype == accumulator(dtype):
+        np.matmul(a, b, out=out)
+        if problem.bias:
+            out += tensors[BIAS]
+        return
+    # A 16-bit product is widened one panel at a time.
+    depth = max(problem.k, 1)
+    for *batch, columns in boxes((*out.shape[:-2], problem.n), depth):
+        panel = decode(b[*batch[: b.ndim - 2], :, columns], dtype)
+        row = out[*batch, 0, columns]
+        for (rows,) in boxes((problem.m,), max(row.size, row[..., 0].size * depth)):
+            values = decode(a[*batch[: a.ndim - 2], rows], dtype) @ panel
+            if problem.bias:
+                values += decode(tensors[BIAS][columns], dtype)
+            out[*batch, rows, columns] = encode(values, dtype)
