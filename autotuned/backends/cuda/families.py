@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from autotuned.backends.cuda.kernels.batch_norm.family import BatchNormFamily
+from autotuned.backends.cuda.kernels.depthwise.family import DepthwiseFamily
 from autotuned.backends.cuda.kernels.direct import DirectFamily
 from autotuned.backends.cuda.kernels.finish import FinishFamily
 from autotuned.backends.cudnn.family import CudnnFamily
@@ -16,6 +17,7 @@ def cuda_families(device: "CudaDevice") -> list[Family]:
     return [
         BatchNormFamily(device),
         CudnnFamily(device),
+        DepthwiseFamily(device),
         FinishFamily(device),
         DirectFamily(device),
     ]

@@ -1,0 +1,1 @@
+"""Depthwise convolutions: one sliding window in registers, fed from either layout."""
