@@ -3,7 +3,6 @@
 import contextlib
 import faulthandler
 import fcntl
-import mmap
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -12,7 +11,7 @@ from typing import Any, TypeVar
 
 import lmdb
 
-from autotuned.cache.entry import HEADER, MAGIC, Damaged, Entry, blob_size, pack, parse, unpack
+from autotuned.cache.entry import Damaged, pack, unpack
 from autotuned.errors import Error
 
 FORMAT = 1
@@ -59,19 +58,6 @@ def try_lock(directory: Path) -> int | None:
         os.close(descriptor)
         return None
     return descriptor
-
-
-def salvage(path: Path) -> Iterator[Entry]:
-    """Every whole entry in a file, found by its bytes alone, so that no damage to LMDB's pages can mislead."""
-    with (
-        contextlib.suppress(OSError, ValueError),
-        open(path, "rb") as file,
-        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
-    ):
-        start = -1
-        while (start := data.find(MAGIC, start + 1)) >= 0:
-            with contextlib.suppress(Damaged):
-                yield parse(data[start : start + blob_size(data[start : start + HEADER.size])])
 
 
 class Database:

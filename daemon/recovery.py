@@ -1,15 +1,16 @@
 """Filling a new store from one that was damaged or can't be written."""
 
 import asyncio
+import contextlib
 import logging
 import os
 import time
 from pathlib import Path
 
-from autotuned.cache.entry import batches
+from autotuned.cache.entry import batches, salvage
 from autotuned.cache.location import Location
 
-from .database import DATA_FILE, WriteFailed, salvage
+from .database import DATA_FILE, WriteFailed
 from .store import Store
 
 log = logging.getLogger("autotuned.daemon")
@@ -57,12 +58,11 @@ class Recovery:
             self._task = asyncio.create_task(self._salvage(Path(source)))
 
     async def _salvage(self, source: Path) -> None:
-        for batch in batches(salvage(source)):
-            if self._store.merge(batch).trouble:
-                return  # the next daemon goes on with it
-            await asyncio.sleep(0.001)
+        with contextlib.suppress(OSError), open(source, "rb") as file:
+            for batch in batches(salvage(file)):
+                if self._store.merge(batch).trouble:
+                    return  # the next daemon goes on with it
+                await asyncio.sleep(0.001)
         log.info("salvaged %s; the store has %d records", source, self._store.records())
-        try:
+        with contextlib.suppress(WriteFailed):
             self._database.set_meta("salvage", None)
-        except WriteFailed as failure:
-            log.warning("%s", failure)

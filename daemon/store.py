@@ -16,7 +16,7 @@ _USE_BITS = 22
 
 class Merged(NamedTuple):
     trouble: str | None  # why the entries are only in memory
-    outcomes: list[str]  # for each: added, unchanged, outranked or removed
+    outcomes: list[str]  # for each: added, unchanged, outranked, removed, or dropped for want of disk and memory
 
 
 def _outcome(entry: Entry, rival: Entry | None) -> str:
@@ -37,7 +37,6 @@ class Store:
         self.max_records = max_records
         self.has_remote = False
         self.unsaved: dict[bytes, Entry] = {}  # what a full disk refused, still served to every rank
-        self.unsaved_overflowed = False
         self._on_change = on_change
         # Eviction is first in, first out, with a second chance for what was used: so a look-up writes nothing.
         self._used = bytearray(1 << _USE_BITS)
@@ -174,5 +173,6 @@ class Store:
                     room -= len(entry.blob)
                     if room >= 0:
                         self.unsaved[entry.address] = entry
-        self.unsaved_overflowed |= room < 0
+                    else:
+                        outcomes[-1] = "dropped"
         return outcomes

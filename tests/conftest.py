@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from autotuned.control import settings
+from tests.support.daemons import end_daemons
 
 
 @pytest.fixture(autouse=True)
@@ -14,6 +15,8 @@ def cache_dir(tmp_path_factory, monkeypatch, request):
     directory = tmp_path_factory.mktemp("cache")
     monkeypatch.setenv("AUTOTUNED_DIR", os.fspath(directory))
     monkeypatch.setattr(settings, "_values", {})
+    scratch = [request.getfixturevalue("tmp_path")] if "tmp_path" in request.fixturenames else []
     yield directory
     if tuner := sys.modules.get("autotuned.control.tuner"):
         tuner.shut_down()
+    end_daemons(directory, *scratch)

@@ -67,10 +67,13 @@ def status() -> dict[str, Any]:
     location = current_location(create=False)
     paths = {name: str(getattr(location, name)) for name in ("socket", "store", "directory", "log")}
     found = {"running": False, "pid": None, "records": None, "remote": remote_name(location.remote), **paths}
-    with _explained(location), contextlib.suppress(*NOT_RUNNING, ConnectionError):
-        with contextlib.closing(Connection(location.socket)) as connection:
-            found |= connection.greet(time.monotonic() + _STATUS_S) | {"running": True}
-            found["pid"] = connection.peer.pid or found["pid"]
+    with (
+        _explained(location),
+        contextlib.suppress(*NOT_RUNNING, ConnectionError),
+        contextlib.closing(Connection(location.socket)) as connection,
+    ):
+        found |= connection.greet(time.monotonic() + _STATUS_S) | {"running": True}
+        found["pid"] = connection.peer.pid or found["pid"]
     return found
 
 

@@ -3,10 +3,13 @@
 An entry is never taken apart and put together again, so what a later release adds to one survives this release.
 """
 
+import contextlib
 import hashlib
+import os
+import re
 import struct
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import msgpack
 
@@ -16,6 +19,7 @@ MAX_ENTRY_BYTES = 8 << 20
 MAX_ADDRESS_BYTES = 255
 _BATCH_BYTES = 4 << 20
 _BATCH_ENTRIES = 2000
+_SALVAGE_BLOCK = 1 << 20
 _MAX_ITEMS = 1 << 18
 
 
@@ -97,6 +101,17 @@ def intact(blobs: Iterable[bytes | None]) -> Iterator[Entry]:
                 yield parse(blob)
         except Damaged:
             continue
+
+
+def salvage(file: BinaryIO) -> Iterator[Entry]:
+    """Every whole entry in a damaged file, found by its bytes alone, so that the damage can't mislead."""
+    position = 0
+    while len(block := os.pread(file.fileno(), _SALVAGE_BLOCK + len(MAGIC) - 1, position)) >= len(MAGIC):
+        for found in re.finditer(re.escape(MAGIC), block):
+            start = position + found.start()
+            with contextlib.suppress(Damaged):
+                yield parse(os.pread(file.fileno(), blob_size(os.pread(file.fileno(), HEADER.size, start)), start))
+        position += _SALVAGE_BLOCK
 
 
 def merge(entries: Iterable[Entry]) -> dict[bytes, Entry]:

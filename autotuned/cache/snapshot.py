@@ -4,6 +4,7 @@ import bisect
 import contextlib
 import hashlib
 import os
+import re
 import stat
 import struct
 from array import array
@@ -54,6 +55,11 @@ def write(path: FilePath, entries: Iterable[Entry]) -> int:
         os.fsync(directory)
     os.close(directory)
     return records
+
+
+def is_draft(name: str) -> bool:
+    """Whether `write` made a file of this name, which stays behind if it is killed."""
+    return bool(re.fullmatch(r"\.[0-9a-f]{16}\.draft", name))
 
 
 def open_file(path: FilePath) -> BinaryIO:

@@ -1,0 +1,217 @@
+"""Keeping the store and the remote alike, on threads of their own, so that a slow remote keeps no client waiting."""
+
+import asyncio
+import contextlib
+import logging
+import re
+import time
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+from urllib.parse import unquote
+
+from autotuned.cache import codec
+from autotuned.cache.entry import intact
+from autotuned.cache.location import check_remote, is_url, remote_name
+from autotuned.errors import Error
+
+from .database import WriteFailed
+from .directory_remote import DirectoryRemote
+from .leases import Leases
+from .remote import Remote, SharesLeases
+from .store import Store
+
+log = logging.getLogger("autotuned.daemon")
+
+T = TypeVar("T")
+
+_POLL_S = 1.0
+_LEAST_GAP_S = 0.2
+_CLAIM_S = 1.0
+_STALLED_S = 1.0  # a first pull that has brought nothing for so long is waited for no more
+_FINISH_S = 4.0
+
+
+def _open(remote: str, progress: Any) -> Remote:
+    check_remote(remote)
+    if not is_url(remote):
+        return DirectoryRemote(remote, progress)
+    try:
+        from .redis_remote import RedisRemote
+    except ImportError:
+        raise Error("it needs redis-py: pip install 'autotuned[redis]'") from None
+    try:
+        return RedisRemote(remote, progress)
+    except (ValueError, TypeError):  # whose message may quote a part of the password
+        raise Error("the URL is malformed; percent-encode any / ? # or @ in its password") from None
+
+
+def _without_passwords(text: str, remote: str) -> str:
+    for secret in re.findall(r"(?<=://).*(?=@)|(?<=password=)[^&]+", remote):
+        for part in filter(None, re.split("[:/?#@]", secret)):
+            text = re.sub(rf"(?<!\w)({re.escape(part)}|{re.escape(unquote(part))})(?!\w)", "***", text, flags=re.I)
+    return text
+
+
+class _Chore:
+    """Something done over and over, with a thread for the calls that block."""
+
+    def __init__(self) -> None:
+        self.due = asyncio.Event()
+        self.error: str | None = None
+        self._thread = ThreadPoolExecutor(1)
+
+    def run(self, function: Callable[..., T], *arguments: Any) -> "asyncio.Future[T]":
+        return asyncio.get_running_loop().run_in_executor(self._thread, function, *arguments)
+
+    async def rest(self) -> None:
+        await asyncio.sleep(_LEAST_GAP_S)
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self.due.wait(), _POLL_S - _LEAST_GAP_S)
+        self.due.clear()
+
+
+class Sync:
+    def __init__(self, store: Store, leases: Leases, remote: str) -> None:
+        self._store = store
+        self._leases = leases
+        self._address = remote
+        self._name = remote_name(remote)
+        self._remote: Remote | None = None
+        self._unusable: str | None = None
+        self._pulling, self._pushing, self._leasing = _Chore(), _Chore(), _Chore()
+        self._loading_until: float | None = time.monotonic() + 2 * _STALLED_S
+        self._leases_answer = True
+        self._releases: set[asyncio.Task[bool]] = set()
+        known = store.database.meta("remote")
+        self._must_resend = not known or known[0] != self._name
+        self._progress = None if self._must_resend else known[1]
+        store.has_remote = True
+        self._task = asyncio.create_task(self._run())
+
+    @property
+    def error(self) -> str | None:
+        return self._unusable or self._pulling.error or self._pushing.error or self._leasing.error
+
+    def warnings(self) -> list[str]:
+        return [f"the remote {self._name} is out of use: {self.error}"] if self.error else []
+
+    def is_loading(self) -> bool:
+        return self._loading_until is not None and time.monotonic() < self._loading_until
+
+    def pull_soon(self) -> None:
+        self._pulling.due.set()
+
+    def push_soon(self) -> None:
+        self._pushing.due.set()
+
+    def shares_leases(self) -> bool:
+        return isinstance(self._remote, SharesLeases) and self._leases_answer
+
+    async def claim(self, digest: bytes) -> bool:
+        """Ask the cluster, and bring the key up to date. A remote that fails or is slow denies nothing."""
+        assert isinstance(self._remote, SharesLeases)
+        try:
+            granted, entries = await asyncio.wait_for(self._leasing.run(self._remote.claim, digest), _CLAIM_S)
+        except Exception as error:
+            self._leases_answer = False  # until a renewal shows otherwise
+            self._note(self._leasing, error)
+            return True
+        if entries:
+            self._store.merge(entries, from_remote=True)
+        return granted
+
+    def release(self, digest: bytes) -> None:
+        if isinstance(self._remote, SharesLeases) and self._leases_answer:
+            entries = [e for e in intact(self._store.blobs_of(digest)[1]) if codec.digest_of(e.address) == digest]
+            released = self._leasing.run(self._remote.release, digest, entries)
+            self._releases.add(task := asyncio.create_task(self._attempt(self._leasing, released)))
+            task.add_done_callback(self._releases.discard)
+
+    async def finish(self) -> None:
+        """One last push, since a scheduler ends the daemon with the job."""
+
+        async def last_push() -> None:
+            self._remote = self._remote or _open(self._address, self._progress)
+            await self._push(self._remote)
+            self._save_progress(self._remote)
+            await asyncio.gather(*self._releases)
+
+        self._task.cancel()
+        if not await self._attempt(self._pushing, asyncio.wait_for(last_push(), _FINISH_S)):
+            log.warning("%d entries stay here until a daemon can send them", self._store.outbox_size())
+
+    async def _run(self) -> None:
+        try:
+            self._remote = remote = await self._pulling.run(_open, self._address, self._progress)
+        except Error as error:
+            self._unusable, self._loading_until = str(error), None
+            log.warning("%s", *self.warnings())
+            return
+        self._loading_until = time.monotonic() + _STALLED_S
+        chores = [self._repeat(self._pulling, self._pull, remote), self._repeat(self._pushing, self._push, remote)]
+        if isinstance(remote, SharesLeases):
+            chores.append(self._repeat(self._leasing, self._renew, remote))
+        await asyncio.gather(*chores)
+
+    async def _repeat(self, chore: _Chore, work: Callable[[T], Awaitable[None]], remote: T) -> None:
+        while True:
+            await self._attempt(chore, work(remote))
+            await chore.rest()
+
+    async def _attempt(self, chore: _Chore, work: Awaitable[None]) -> bool:
+        try:
+            await work
+        except Exception as error:
+            self._note(chore, error)
+            return False
+        had_error, chore.error = chore.error, None
+        if had_error and not self.error:
+            log.info("the remote %s works again", self._name)
+        return True
+
+    def _note(self, chore: _Chore, error: Exception) -> None:
+        was_well = not self.error
+        chore.error = _without_passwords(str(error), self._address) or "it is too slow"
+        if was_well:
+            log.warning("%s", *self.warnings())
+
+    async def _pull(self, remote: Remote) -> None:
+        try:
+            if await self._pulling.run(remote.lost_data):
+                log.warning("the remote %s has lost data; sending it the whole store", self._name)
+                self._must_resend = True
+                self.push_soon()
+            pulled = remote.pull()
+            while (batch := await self._pulling.run(next, pulled, None)) is not None:
+                trouble, outcomes = self._store.merge(batch, from_remote=True)
+                if "dropped" in outcomes:
+                    raise WriteFailed(trouble)
+                if self._loading_until:
+                    self._loading_until = time.monotonic() + _STALLED_S
+        finally:
+            self._loading_until = None
+        self._save_progress(remote)
+
+    def _save_progress(self, remote: Remote) -> None:
+        if not self._must_resend and not self._store.unsaved:
+            self._store.database.set_meta("remote", (self._name, remote.progress()))
+
+    async def _push(self, remote: Remote) -> None:
+        if self._must_resend:
+            self._store.database.set_meta("remote", None)
+            after = self._store.mark_unsent(b"")
+            while after:
+                await asyncio.sleep(0.001)
+                after = self._store.mark_unsent(after)
+            self._must_resend = False
+        while entries := self._store.outbox():
+            await self._pushing.run(remote.push, entries)
+            self._store.mark_sent(entries)
+
+    async def _renew(self, remote: SharesLeases) -> None:
+        digests = [name for name in self._leases.held() if isinstance(name, bytes)]
+        if digests or not self._leases_answer:
+            began = time.monotonic()
+            await self._leasing.run(remote.renew, digests)
+            self._leases_answer = time.monotonic() - began < _CLAIM_S / 2 or self._leases_answer
