@@ -1,10 +1,13 @@
+import os
 import shutil
+import subprocess
 
 import numpy as np
 import pytest
 
 from autotuned.backends.registry import get_device
 from tests.support import rocm
+from tests.support.programs import ROOT
 
 
 @pytest.fixture
@@ -34,3 +37,20 @@ def family(device):
 @pytest.fixture
 def rng():
     return np.random.default_rng(6)
+
+
+@pytest.fixture
+def run(double, tmp_path):
+    """Runs a process; gives its output and the double's counts."""
+
+    def run(*command, **variables):
+        report = tmp_path / "report"
+        report.write_text("")
+        environment = os.environ | variables | {"DOUBLE_REPORT": os.fspath(report)}
+        done = subprocess.run(command, env=environment, cwd=ROOT, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        events = rocm.parse_report(report.read_text())
+        assert events["refusals"] == 0, done.stderr
+        return done.stdout, events
+
+    return run

@@ -4,6 +4,7 @@ from autotuned.backends.plan import Task
 from autotuned.control.policy import TuningPolicy
 from autotuned.errors import BackendError
 from autotuned.ops.batch_norm_problem import BatchNormProblem
+from autotuned.search.search import search
 from tests.support.plans import check_plan
 
 TRAINING = BatchNormProblem(input=(4, 5, 6, 7), training=True)
@@ -42,11 +43,12 @@ def test_db_clean_reaches_miopen_once(double, device, family, rng):
 
 
 @pytest.mark.parametrize("old_release", [True])
-def test_centring_cures_a_variance_taken_in_one_pass(device, family, rng):
-    task = Task(TRAINING, device)
-    with pytest.raises(AssertionError, match="wrong"):
-        check_plan(device, family.build(task, "spatial", {}), TRAINING, rng, mean=3000)
-    check_plan(device, family.build(task, "spatial-centred", {}), TRAINING, rng, mean=3000)
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_centring_cures_a_variance_taken_in_one_pass(device, dtype):
+    problem = BatchNormProblem(input=(4, 16, 6, 7), dtype=dtype, training=True)
+    trials = {trial.name: trial.rejected for trial in search(problem, Task(problem, device)).trials}
+    assert "wrong result" in trials["miopen.v1/spatial"]
+    assert trials["miopen.v1/spatial-centred"] is None
 
 
 @pytest.mark.parametrize("old_release", [True])

@@ -10,12 +10,14 @@ from autotuned.backends.plan import Artifacts, Candidate, Task, aligned
 from autotuned.control.policy import TuningPolicy
 from autotuned.errors import BackendError, DeviceLost, OutOfMemory
 from autotuned.ops.batch_norm_problem import BatchNormProblem
-from autotuned.ops.dtypes import ITEMSIZE
+from autotuned.ops.dtypes import EPSILON, ITEMSIZE
 from autotuned.ops.layout import dense_strides
 from autotuned.ops.problem import Scalars
 
 _BITS_OF_ONE = 0x3F800000
 _CENTRED = "-centred"
+# A mean this many deviations from zero is subtracted. Nearly all values then lie within a factor of two of it.
+_FAR_DEVIATIONS = 8
 
 
 def variants(problem: BatchNormProblem) -> list[Candidate]:
@@ -25,8 +27,7 @@ def variants(problem: BatchNormProblem) -> list[Candidate]:
     "centred" subtracts the mean beforehand, for those that take the variance as E[x²] - E[x]².
     """
     details = ["spatial", "rows"] if problem.channels_last else ["spatial"]
-    # In 16 bits, rounding the centred values would cost more than it saves.
-    if problem.direction == "forward" and problem.training and problem.dtype == "float32":
+    if problem.direction == "forward" and problem.training:
         details += [detail + _CENTRED for detail in details]
     return [Candidate(detail, last_resort=detail != "spatial") for detail in details]
 
@@ -104,7 +105,8 @@ class BatchNormPlan:
         data, vector = self._data, self._vector
         if self._centred:
             centred = pivot + self._pitch
-            handle.batch_norm_training(data, vector, x, y, ones, zeros, 0, 0, pivot, inv_std, 0, eps)
+            handle.batch_norm_training(data, vector, x, y, ones, zeros, 0, 0, mean, inv_std, 0, eps)
+            self._choose_pivot(handle, mean, inv_std, ones, pivot)
             handle.batch_norm_inference(data, vector, x, centred, ones, zeros, pivot, ones, 0)
             x = centred
         handle.batch_norm_training(
@@ -114,6 +116,19 @@ class BatchNormPlan:
             handle.transform(vector, pivot, vector, mean, 1, 1)
             if running_mean:
                 handle.transform(vector, pivot, vector, running_mean, momentum, 1)
+
+    def _choose_pivot(self, handle: Handle, mean: int, inv_std: int, ones: int, pivot: int) -> None:
+        """What can be subtracted from x without rounding: a far mean in x's precision, else 0. Spoils its inputs."""
+        vector, is_far = self._vector, inv_std
+        handle.combine(abi.miopenTensorOpMul, vector, inv_std, vector, mean, is_far)
+        handle.combine(abi.miopenTensorOpMul, vector, is_far, vector, is_far, is_far)
+        handle.transform(vector, ones, vector, is_far, -(_FAR_DEVIATIONS**2), 1)
+        handle.activate(abi.miopenActivationCLIPPEDRELU, 1, vector, is_far)
+        handle.combine(abi.miopenTensorOpMul, vector, mean, vector, is_far, pivot)
+        # Veltkamp's splitting: with c = (2^s + 1) * p, c - (c - p) is p without its last s bits.
+        handle.transform(vector, pivot, vector, mean, EPSILON[self._problem.dtype] / EPSILON["float32"] + 1)
+        for _ in range(2):
+            handle.transform(vector, mean, vector, pivot, 1, -1)
 
     def _infer(
         self, handle: Handle, pointers: Sequence[int], vectors: Sequence[int], scalars: Scalars, stream: int
