@@ -30,6 +30,26 @@ __device__ __forceinline__ void narrow(bfloat16& out, float value) {
 #endif
 }
 
+// Two 16-bit values in one word.
+template <class Element>
+__device__ __forceinline__ unsigned narrow_pair(Element, float low, float high) {
+    Element first, second;
+    narrow(first, low), narrow(second, high);
+    return first.bits | (unsigned)second.bits << 16;
+}
+#if __CUDA_ARCH__ >= 800
+__device__ __forceinline__ unsigned narrow_pair(float16, float low, float high) {
+    unsigned word;
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+    return word;
+}
+__device__ __forceinline__ unsigned narrow_pair(bfloat16, float low, float high) {
+    unsigned word;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+    return word;
+}
+#endif
+
 #ifdef T
 using Acc = decltype(widen(T()));
 #endif

@@ -17,25 +17,6 @@ __device__ __forceinline__ void unpack(uint4 bits, Acc (&values)[VECTOR]) {
     }
 }
 
-template <class Element>
-__device__ __forceinline__ unsigned narrow_pair(Element, float low, float high) {
-    Element first, second;
-    narrow(first, low), narrow(second, high);
-    return first.bits | (unsigned)second.bits << 16;
-}
-#if __CUDA_ARCH__ >= 800
-__device__ __forceinline__ unsigned narrow_pair(float16, float low, float high) {
-    unsigned word;
-    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
-    return word;
-}
-__device__ __forceinline__ unsigned narrow_pair(bfloat16, float low, float high) {
-    unsigned word;
-    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
-    return word;
-}
-#endif
-
 template <class Element = T>
 __device__ __forceinline__ void pack(uint4& bits, const Acc (&values)[VECTOR]) {
     unsigned words[4];

@@ -57,7 +57,8 @@ __device__ __forceinline__ void store_sums(
 
 #if WEIGHT_GRADIENT
 // Adds up the blocks' sums, always in the same order. Blocks are 32 threads wide and at most 32 tall.
-extern "C" __global__ void depthwise_add_parts(const float* __restrict__ parts, T* __restrict__ dw, int count, int size) {
+extern "C" __global__ void
+depthwise_add_parts(const float* __restrict__ parts, T* __restrict__ dw, int count, int size) {
     __shared__ float sums[32][32];
     int index = blockIdx.x * 32 + threadIdx.x;
     float sum = 0;

@@ -1,5 +1,5 @@
 // Channels last. Neighbouring threads take neighbouring channels, so they read and write device memory directly.
-// A block is `workers` groups of `lanes` threads; blockIdx.x picks its channels, and each worker takes segments in turn.
+// A block is `workers` groups of `lanes` threads; blockIdx.x picks its channels, and workers take segments in turn.
 
 constexpr bool DIRECT = true;
 #include "depthwise/sweep.cuh"
@@ -22,7 +22,9 @@ struct Channels {
 
 // Calls work(segment, offset of the input image, offset of the output image). Idle threads go through the motions.
 template <class Work>
-__device__ __forceinline__ void for_each_segment(const Geometry& g, const Tiling& t, const Channels& channels, Work work) {
+__device__ __forceinline__ void for_each_segment(
+    const Geometry& g, const Tiling& t, const Channels& channels, Work work
+) {
     unsigned worker = threadIdx.x / t.lanes, items = g.images * t.segments * g.strips;
     bool idle = worker >= t.workers || channels.own >= channels.count;
 #pragma unroll 1

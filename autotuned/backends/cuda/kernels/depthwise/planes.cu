@@ -52,7 +52,10 @@ struct Range {
 
     __device__ __forceinline__ void write(const T* buffer, T* __restrict__ tensor) const {
         T* target = tensor + base;
-        cover([&](int i) { *(uint4*)(target + i) = *(const uint4*)(buffer + i); }, [&](int i) { target[i] = buffer[i]; });
+        cover(
+            [&](int i) { *(uint4*)(target + i) = *(const uint4*)(buffer + i); },
+            [&](int i) { target[i] = buffer[i]; }
+        );
     }
 
   private:

@@ -16,27 +16,11 @@ __device__ __forceinline__ float unpack(Half, const Pack& pack, int v) {
 __device__ __forceinline__ unsigned packed_word(float32, const float (&values)[VECTOR], int word) {
     return __float_as_uint(values[word]);
 }
-#if __CUDA_ARCH__ >= 800
-// The paired conversion is several times as fast as the single one, so a lone value takes it too.
-__device__ __forceinline__ unsigned packed_word(float16, const float (&values)[VECTOR], int word) {
-    unsigned pair;
-    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(values[(2 * word + 1) % VECTOR]), "f"(values[2 * word]));
-    return pair;
-}
-__device__ __forceinline__ unsigned packed_word(bfloat16, const float (&values)[VECTOR], int word) {
-    unsigned pair;
-    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(values[(2 * word + 1) % VECTOR]), "f"(values[2 * word]));
-    return pair;
-}
-#else
+// The paired conversion is the faster one, so a lone value takes it too.
 template <class Half>
 __device__ __forceinline__ unsigned packed_word(Half, const float (&values)[VECTOR], int word) {
-    Half low, high;
-    narrow(low, values[2 * word]);
-    narrow(high, values[(2 * word + 1) % VECTOR]);
-    return (unsigned)high.bits << 16 | low.bits;
+    return narrow_pair(Half(), values[2 * word], values[(2 * word + 1) % VECTOR]);
 }
-#endif
 
 // Left to itself, the compiler keeps a 64-bit pointer for each column of device memory, and runs out of registers.
 __device__ __forceinline__ char* stepped(char* address, i64 bytes) {

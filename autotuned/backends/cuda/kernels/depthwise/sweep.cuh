@@ -147,6 +147,8 @@ __device__ __forceinline__ void correlate_segment(
         for (int s = 0; s < DOWN_H; s++) {
             float x[SPAN][VECTOR];
             x_reader.next(x);
+            // Keeps the compiler from putting those loads off until the step's last branch.
+            if (DIRECT && SKIPS_ROWS) __syncwarp();
 #pragma unroll
             for (int a = 0; a < LIVE; a++) {
                 if (s == 0 && a == LIVE - 1) dy_reader.next(dy[a]);
