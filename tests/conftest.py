@@ -1,10 +1,15 @@
 import os
 import sys
+import zlib
 
+import numpy as np
 import pytest
 
 from autotuned.control import settings
 from tests.support.daemons import end_daemons
+
+# Threads that spin while they wait take milliseconds a kernel on a busy machine.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 
 @pytest.fixture(autouse=True)
@@ -20,3 +25,9 @@ def cache_dir(tmp_path_factory, monkeypatch, request):
     if tuner := sys.modules.get("autotuned.control.tuner"):
         tuner.shut_down()
     end_daemons(directory, *scratch)
+
+
+@pytest.fixture
+def rng(request):
+    """Seeded by the test's name, so that each of its parameters draws other problems."""
+    return np.random.default_rng(zlib.crc32(request.node.name.encode()))

@@ -15,12 +15,15 @@ _TF32_EPSILON = 2.0**-10
 _LONG_REDUCTION = 100_000
 
 
+def _deviation(conv: Convolution) -> float:
+    """Of the sums of products: safely inside float16, and large enough for some to pass relu6's ceiling."""
+    return 4.0 if conv.epilogue.activation == "relu6" else 1.0
+
+
 def check(conv: Convolution) -> Check:
-    # Sums of this many products then have a variance of 1, safely inside float16.
-    spread = math.sqrt(3) * conv.reduction_length**-0.25
+    spread = math.sqrt(3 * _deviation(conv)) * conv.reduction_length**-0.25
     inputs = {FIRST: (0.0, spread), SECOND: (0.0, spread)}
     inputs |= {slot: (0.0, 1.0) for slot in (BIAS, SIDE_INPUT) if conv.operands[slot]}
-    # A scale this large takes some results past relu6's ceiling.
     return Check(inputs, (3.0 if conv.epilogue.scaled else 1.0, 0.75, 0.25))
 
 
@@ -56,7 +59,8 @@ def expected(conv: Convolution, inputs: dict[int, Values], scalars: Scalars, rng
         values = _activations(conv, inputs[FIRST], inputs[SECOND], axes)
     indices = np.ix_(*axes)
     scale, side_scale, leaky_slope = scalars
-    tolerance = product_tolerance(conv.dtype, conv.allow_tf32, conv.reduction_length) * (1 + abs(values)) * abs(scale)
+    unit = product_tolerance(conv.dtype, conv.allow_tf32, conv.reduction_length)
+    tolerance = unit * (_deviation(conv) + abs(values)) * abs(scale)
     values = scale * values
     if conv.epilogue.side_input:
         values += side_scale * inputs[SIDE_INPUT](*indices)
