@@ -47,7 +47,8 @@ class TensorView:
         return False
 
     def has_strides(self, strides: Shape) -> bool:
-        return same_memory(self.shape, self.byte_strides, [stride * self.itemsize for stride in strides])
+        wanted = [stride * self.itemsize for stride in strides]
+        return 0 in self.shape or same_memory(self.shape, self.byte_strides, wanted)
 
     def can_stand_for(self, operand: Operand, alignment: int) -> bool:
         """Whether a plan can take this tensor as it is."""
