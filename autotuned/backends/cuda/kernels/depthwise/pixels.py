@@ -44,7 +44,8 @@ def _variants(sweep: Sweep) -> list[tuple[int, int]]:
     """At most two pairs of vector and columns, since each takes a compile."""
     word, wide, narrow = 4 // sweep.itemsize, sweep.best_columns(7, 8), sweep.best_columns(4)
     # Each with the fewest resident blocks at which it is worth a try.
-    ranked = [(2 * word, wide, 4), (word, wide, 2), (2 * word, narrow, 3), (1, wide, 2), (1, narrow, 2)]
+    largest = (2 * word, wide, 4 if sweep.is_weight_gradient or max(sweep.conv.stride) > 1 else 3)
+    ranked = [largest, (word, wide, 2), (2 * word, narrow, 3), (1, wide, 2), (1, narrow, 2)]
     usable = [
         (vector, columns)
         for vector, columns, least in ranked

@@ -36,8 +36,10 @@ def configs(sweep: Sweep, processors: int) -> Iterator[Config]:
     # An odd width keeps neighbouring threads in different banks of shared memory.
     wide = sweep.best_columns(7, 9) if sweep.height.outputs > 1 else sweep.best_columns(15)
     columns = wide if sweep.blocks(1, wide) else sweep.best_columns(3)
-    for rows in (14, 7, 28) if sweep.height.taps > 3 and sweep.height.down == 1 else (7, 14, 4):
-        for waves in (1,) if sweep.is_weight_gradient else (1, 4):
+    is_tall = sweep.height.up > 1 or (sweep.height.taps > 3 and sweep.height.down == 1)
+    for rows in (14, 7, 4) if is_tall else (7, 14):
+        # Each wave of a weight gradient leaves more parts to add up.
+        for waves in (1, 2) if sweep.is_weight_gradient else (64, 1):
             config = Config(1, columns, sweep.even_rows(rows), waves)
             if sweep.allows(config) and _tile(sweep, config):
                 yield config
