@@ -8,7 +8,8 @@ from autotuned.cache.key import Key
 UNLIMITED = 2**63 - 1
 
 
-@dataclass(frozen=True)
+# Not frozen, which would be most of the cost of reading a record; treat it as if it were.
+@dataclass(slots=True, unsafe_hash=True)
 class Trial:
     """One candidate: checked and timed, or rejected with a reason."""
 

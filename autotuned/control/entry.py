@@ -45,7 +45,16 @@ class Entry(Slot):
 
     @property
     def is_missing(self) -> bool:
-        return self.stored.record is None or self.stored.generation <= self.redo_generation
+        if self.stored.record is None or self.stored.generation <= self.redo_generation:
+            return True
+        # Last resorts are not timed until all else is ruled out, as a lower limit or a ban may have done by now.
+        return not self.searched and not self._has_choice
+
+    @property
+    def _has_choice(self) -> bool:
+        if self._chosen and self.running and self.running.tuned:
+            return True
+        return bool(rank(self.stored, workspace_limit(), self.subject.families))
 
     @property
     def needs_search(self) -> bool:

@@ -59,7 +59,8 @@ class ProblemSubject(Subject):
         """`stock` offers the framework's own kernel, as one candidate."""
         self.key = key_for(problem, device, deterministic)
         # Problems that share a key share a plan, so the plan must not depend on what the key leaves out.
-        self._problem = type(problem)(**self.key.problem)
+        is_canonical = all(getattr(problem, name) == value for name, value in self.key.problem.items())
+        self._problem = problem if is_canonical else type(problem)(**self.key.problem)
         self.device, self._stock, self._lender = device, stock, lender
         self._families: Sequence[Family] = [*offered_families(device), *([stock] if stock else [])]
         self.families = frozenset(family.name for family in self._families)

@@ -15,7 +15,7 @@ def noise_us(trial: Trial) -> float:
 
 def is_banned(name: str, bans: Collection[str]) -> bool:
     """A ban names a candidate or a whole family, and also holds where a rewrite wraps it."""
-    return any(f"/{ban}/" in f"/{name}/" for ban in bans)
+    return bool(bans) and any(f"/{ban}/" in f"/{name}/" for ban in bans)
 
 
 def rank(stored: Stored, workspace_limit: int = UNLIMITED, families: Collection[str] | None = None) -> list[Trial]:
@@ -55,8 +55,8 @@ def _best(fastest_first: list[Trial]) -> Trial:
     stock = next((trial for trial in fastest_first if trial.framework), None)
     if not ours:
         return fastest_first[0]
-    equals = [trial for trial in ours if trial.time_us <= ours[0].time_us + noise_us(ours[0])]
-    best = min(equals, key=lambda trial: trial.workspace)
+    equal_us = ours[0].time_us + noise_us(ours[0])
+    best = min((trial for trial in ours if trial.time_us <= equal_us), key=lambda trial: trial.workspace)
     # A tie goes to ours, which loads from the record where the framework would search or compile.
     if stock and stock.time_us + stock.host_us + noise_us(stock) < best.time_us + best.host_us:
         return stock

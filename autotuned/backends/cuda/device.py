@@ -44,6 +44,7 @@ class CudaDevice(Device):
             )
         )
         self.architecture = f"sm_{major}{minor}"
+        self.has_tensor_cores = major >= 8  # for every dtype but float64
 
     @cached_property
     def model(self) -> str:

@@ -9,7 +9,7 @@ from autotuned.backends.cudnn import abi
 from autotuned.backends.cudnn.session import Attribute, Session, descriptors, integers, read
 from autotuned.errors import BackendError
 
-_MOST_KNOBS = 32
+_MOST_KNOBS = 24
 _MOST_NOTES = 32
 
 

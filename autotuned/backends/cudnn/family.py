@@ -28,6 +28,13 @@ _QUICK_MODES = (abi.CUDNN_HEUR_MODE_A, abi.CUDNN_HEUR_MODE_FALLBACK)
 _COMPILED_AN_ENGINE = 2
 _COMPILED_IN_ALL = 4
 _LEADING_PLACES = 2
+_FAST_ARITHMETIC = {
+    abi.CUDNN_NUMERICAL_NOTE_TENSOR_CORE,
+    abi.CUDNN_NUMERICAL_NOTE_FFT,
+    abi.CUDNN_NUMERICAL_NOTE_WINOGRAD,
+}
+_HEAVY_FLOPS = 4e9
+_MANY_CHANNELS = 16
 
 
 class CudnnPlan:
@@ -109,6 +116,7 @@ class CudnnFamily(Family):
         if not _is_supported(task.computation):
             return []
         found: dict[Config, tuple[int, int, Candidate]] = {}
+        is_heavy = self._device.has_tensor_cores and _needs_tensor_cores(task.computation)
         with self._session.handle() as handle:
             try:
                 engines = Engines(self._session, self._graph(task.computation).finish(handle), handle)
@@ -120,7 +128,9 @@ class CudnnFamily(Family):
                 for place, config in enumerate(_allowed(engines, mode, _forbidden_notes(task))):
                     if mode == abi.CUDNN_HEUR_MODE_FALLBACK:
                         place += _LEADING_PLACES
-                    candidate = Candidate(str(config), compiles=engines.compiles(config.engine))
+                    # Such an engine takes a hundred times as long, and one run of each would be most of the search.
+                    hopeless = is_heavy and place > 0 and not engines.numerical_notes(config.engine) & _FAST_ARITHMETIC
+                    candidate = Candidate(str(config), engines.compiles(config.engine), last_resort=hopeless)
                     found.setdefault(config, (place, config.engine, candidate))
         return list(found.values())
 
@@ -148,6 +158,12 @@ def _is_supported(computation: Computation) -> bool:
     if isinstance(computation, Convolution):
         return min(*computation.padding, *computation.padding_after) >= 0
     return isinstance(computation, BatchNormProblem) and batch_norm_graph.is_supported(computation)
+
+
+def _needs_tensor_cores(conv: Computation) -> bool:
+    if not isinstance(conv, Convolution) or not (conv.allow_tf32 or conv.dtype in ("float16", "bfloat16")):
+        return False
+    return conv.groups == 1 and min(conv.w[:2]) >= _MANY_CHANNELS and conv.flops >= _HEAVY_FLOPS
 
 
 def _compiling_pays(computation: Computation) -> bool:
