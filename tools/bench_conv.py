@@ -13,7 +13,6 @@ import os
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -31,6 +30,7 @@ from autotuned.control.tuner import tuner
 from autotuned.workloads.read import read_workloads
 from autotuned.workloads.workload import Options
 from tools import timing
+from tools.scratch_store import scratch_store
 
 Row = dict[str, Any]
 MODES = ("heuristic", "benchmark", "cold", "warm")
@@ -155,25 +155,17 @@ def main(
     }
     if fused:
         cases = {name: dataclasses.replace(problem, bias=True, activation="relu") for name, problem in cases.items()}
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = results or Path(scratch)
-        if worker:
-            _work(worker, cases, fused, folder / f"{worker}.json")
-            return
-        folder.mkdir(parents=True, exist_ok=True)
-        environment = os.environ | {"AUTOTUNED_DIR": str(folder / "store"), "FLAGS_use_autotune": "0"}
+    if worker and results:
+        _work(worker, cases, fused, results / f"{worker}.json")
+        return
+    with scratch_store(results) as folder:
         command = [sys.executable, "-m", "tools.bench_conv", *sys.argv[1:], "--results", str(folder), "--worker"]
-        workers = [
-            subprocess.Popen(
-                [*command, mode],
-                stdin=subprocess.PIPE,
-                env=environment | {"CUDA_CACHE_DISABLE": str(int(mode == "warm"))},
-            )
-            for mode in modes or MODES
-        ]
+        workers = []
+        for mode in modes or MODES:
+            environment = os.environ | {"FLAGS_use_autotune": "0", "CUDA_CACHE_DISABLE": str(int(mode == "warm"))}
+            workers.append(subprocess.Popen([*command, mode], stdin=subprocess.PIPE, env=environment))
         for process in workers:
             process.communicate(b"\n")
-        subprocess.run([sys.executable, "-m", "autotuned.daemon", "stop"], env=environment, capture_output=True)
         _report({mode: json.loads(path.read_text()) for mode in MODES if (path := folder / f"{mode}.json").exists()})
 
 

@@ -1,0 +1,24 @@
+"""A store for one benchmark, so that the user's own is neither read nor filled."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+
+@contextlib.contextmanager
+def scratch_store(kept: Path | None = None) -> Iterator[Path]:
+    """Point this process and its children at `kept` or a temporary directory, and stop its daemon afterwards."""
+    with tempfile.TemporaryDirectory() as temporary:
+        directory = kept or Path(temporary)
+        directory.mkdir(parents=True, exist_ok=True)
+        os.environ["AUTOTUNED_DIR"] = str(directory / "store")
+        try:
+            yield directory
+        finally:
+            if tuner := sys.modules.get("autotuned.control.tuner"):
+                tuner.shut_down()
+            subprocess.run([sys.executable, "-m", "autotuned.daemon", "stop"], capture_output=True)
