@@ -37,12 +37,12 @@ MODES = ("heuristic", "benchmark", "cold", "warm")
 _CONVOLUTIONS: dict[int, Callable[..., torch.Tensor]] = {1: F.conv1d, 2: F.conv2d, 3: F.conv3d}
 
 
-def _calls(problem: at.ConvProblem, fused: bool) -> tuple[timing.Run, timing.Run]:
+def rival_calls(problem: at.ConvProblem, fused: bool, device: str = "cuda") -> tuple[timing.Run, timing.Run]:
     """PyTorch's call and ours, on the same random tensors."""
     conv, dtype = problem.computation, getattr(torch, problem.dtype)
     torch.manual_seed(0)
     x, w, dy, bias = (
-        torch.empty_strided(shape, conv.strides(shape), dtype=dtype, device="cuda").normal_()
+        torch.empty_strided(shape, conv.strides(shape), dtype=dtype, device=device).normal_()
         for shape in (conv.x, conv.w, conv.y, conv.y[1:2])
     )
     options: Row = {"stride": conv.stride, "padding": conv.padding, "dilation": conv.dilation, "groups": conv.groups}
@@ -76,7 +76,7 @@ def _load_ms(problem: at.ConvProblem) -> Row:
 
 
 def _measure(mode: str, problem: at.ConvProblem, fused: bool) -> Row:
-    stock, ours = _calls(problem, fused)
+    stock, ours = rival_calls(problem, fused)
     row = _load_ms(problem) if mode == "warm" else {}
     run = ours if mode in ("cold", "warm") else stock
     began = time.perf_counter()

@@ -81,7 +81,7 @@ def _activations(conv: Convolution, source: Values, w: Values, axes: list[Array]
     for axis, sampled in enumerate(positions):
         offsets = np.arange(conv.w[2 + axis]) * conv.dilation[axis] - conv.padding[axis]
         if forward:
-            read, rest, size = sampled[:, None] * conv.stride[axis] + offsets, 0, conv.x[2 + axis]
+            read, rest, size = sampled[:, None] * conv.stride[axis] + offsets, np.array(0), conv.x[2 + axis]
         else:
             (read, rest), size = np.divmod(sampled[:, None] - offsets, conv.stride[axis]), conv.y[2 + axis]
         spread_out = [1] * (2 * conv.rank)
@@ -96,7 +96,7 @@ def _activations(conv: Convolution, source: Values, w: Values, axes: list[Array]
         n, c = (
             index.reshape(*index.shape, *[1] * mask.ndim) for index in np.ix_(batch, group * summed + terms.ravel())
         )
-        gathered = np.moveaxis(source(n, c, *reads) * mask, 1, 1 + conv.rank)
+        gathered: Array = np.moveaxis(source(n, c, *reads) * mask, 1, 1 + conv.rank)
         return gathered.reshape(*gathered.shape[: 1 + conv.rank], -1)
 
     results = []

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -28,7 +29,7 @@ def convolve(conv: Convolution, tensors: Mapping[int, Array], scalars: Scalars) 
         total = np.zeros(out[where].swapaxes(0, 1).shape, filters.dtype)
         for tap, inside, read in _taps(conv, box, forward):
             part = total[:, :, *inside]
-            matrices = np.ascontiguousarray(filters[..., *tap])
+            matrices = np.ascontiguousarray(filters[:, :, :, *tap])
             part += product(matrices, _columns(conv, source[batch, :, *read])).reshape(part.shape)
         _store(conv, total.swapaxes(0, 1), tensors, where, scalars)
 
@@ -43,7 +44,7 @@ def _weight_gradient(conv: Convolution, dy: Array, x: Array, dw: Array) -> None:
     for batch, *box in _boxes(conv, dy):
         for tap, inside, read in _taps(conv, box, forward=True):
             gradients = _columns(conv, dy[batch, :, *box][:, :, *inside])
-            total[..., *tap] += (gradients @ _columns(conv, x[batch, :, *read]).swapaxes(1, 2)).reshape(conv.w[:2])
+            total[:, :, *tap] += (gradients @ _columns(conv, x[batch, :, *read]).swapaxes(1, 2)).reshape(conv.w[:2])
     dw[...] = encode(total, conv.dtype)
 
 
@@ -57,7 +58,7 @@ def _columns(conv: Convolution, part: Array) -> Array:
     return values.reshape(conv.groups, part.shape[1] // conv.groups, -1)
 
 
-def _taps(conv: Convolution, box: list[slice], forward: bool) -> Iterator[tuple[tuple[int, ...], Box, Box]]:
+def _taps(conv: Convolution, box: list[slice], forward: bool) -> Iterator[tuple[tuple[Any, ...], Box, Box]]:
     """For a box of y (`forward`) or of x: each tap that reaches it, where in the box, and where in the other tensor."""
     axes = []
     for axis, span in enumerate(box):

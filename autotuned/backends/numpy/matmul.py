@@ -22,8 +22,8 @@ def matmul(problem: MatmulProblem, tensors: Mapping[int, Array], scalars: Scalar
     depth = max(problem.k, 1)
     for *batch, columns in boxes((*out.shape[:-2], problem.n), depth):
         panel = decode(b[*batch[: b.ndim - 2], :, columns], dtype)
-        row = out[*batch, 0, columns]
-        for (rows,) in boxes((problem.m,), max(row.size, row[..., 0].size * depth)):
+        row = out[*batch, :1, columns]
+        for (rows,) in boxes((problem.m,), max(row.size, row[..., :1].size * depth)):
             values = decode(a[*batch[: a.ndim - 2], rows], dtype) @ panel
             if problem.bias:
                 values += decode(tensors[BIAS][columns], dtype)
