@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# cython-lint looks for pycodestyle there.
+export PATH := $(abspath $(BIN)):$(PATH)
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard pyx/*)
 
 .PHONY: test lint abi clean
