@@ -1,27 +1,19 @@
 """The `autotuned-daemon` command."""
 
-import contextlib
 import dataclasses
 import json
 import logging
-import os
-import signal
-import time
 from typing import Any
 
 import click
 
 from autotuned import __version__
 from autotuned.cache import admin
-from autotuned.cache.launch import NOT_RUNNING, Options, spawn
+from autotuned.cache.launch import Options, spawn
 from autotuned.cache.location import Location, check_remote, normal_remote, remote_name
-from autotuned.cache.wire import Connection
 from autotuned.errors import ArgumentError, Error
 
-from .database import try_lock
 from .service import LOG_FORMAT, serve
-
-_STOP_S = 15
 
 
 def _start(location: Location, options: Options) -> dict[str, Any]:
@@ -33,27 +25,6 @@ def _start(location: Location, options: Options) -> dict[str, Any]:
     if other_remote or other_bound or options.metrics_port not in (None, status["metrics_port"]):
         raise Error("a daemon is already running with other options; run `autotuned-daemon stop` first")
     return status
-
-
-def _stop(location: Location) -> None:
-    """By signal where that can be, which also ends a daemon that is paused or speaks another protocol."""
-    deadline = time.monotonic() + _STOP_S
-    with contextlib.suppress(*NOT_RUNNING, ConnectionError, ProcessLookupError):
-        with contextlib.closing(Connection(location.socket)) as connection:
-            if connection.peer.pid:
-                os.kill(connection.peer.pid, signal.SIGTERM)
-                os.kill(connection.peer.pid, signal.SIGCONT)
-            else:
-                connection.greet(deadline)
-                connection.ask(("stop",), deadline)
-        while (lock := try_lock(location.store)) is None:
-            with contextlib.suppress(*NOT_RUNNING), contextlib.closing(Connection(location.socket)) as successor:
-                if successor.peer != connection.peer:
-                    return  # a running job has started the next one already
-            if time.monotonic() > deadline:
-                raise Error(f"the daemon (pid {connection.peer.pid}) has not stopped after {_STOP_S} s")
-            time.sleep(0.02)
-        os.close(lock)
 
 
 def _show(status: dict[str, Any], as_json: bool) -> None:
@@ -69,14 +40,12 @@ def _show(status: dict[str, Any], as_json: bool) -> None:
 
 
 def _run(verb: str | None, remote: str | None, options: Options, as_json: bool) -> None:
-    if verb == "status":
-        _show(admin.status(), as_json)
-        return
-    location = admin.current_location(create=verb != "stop")
     if verb == "stop":
-        _stop(location)
+        admin.stop()
+    if verb in ("stop", "status"):
         _show(admin.status(), as_json)
         return
+    location = admin.current_location(create=True)
     location = dataclasses.replace(location, remote=normal_remote(remote or None) or location.remote)
     check_remote(location.remote)
     if verb == "start":

@@ -2,7 +2,6 @@
 
 import contextlib
 import faulthandler
-import fcntl
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -47,17 +46,6 @@ def identity(path: Path) -> tuple[int, int] | None:
     except OSError:
         return None
     return found.st_dev, found.st_ino
-
-
-def try_lock(directory: Path) -> int | None:
-    """Lock the store's directory itself: a lock file could be deleted from under a store that is in use."""
-    descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        os.close(descriptor)
-        return None
-    return descriptor
 
 
 class Database:

@@ -59,7 +59,9 @@ class RedisRemote:
         )
         self._holder = os.urandom(16)
         # A counter on the server goes up after each of this node's writes. If it is behind, so is the server.
-        self._node, self._writes, self._last_change = progress or (f"{_PREFIX}node:{os.urandom(12).hex()}", 0, 0)
+        self._node: str = progress[0] if progress else f"{_PREFIX}node:{os.urandom(12).hex()}"
+        self._writes: int = progress[1] if progress else 0
+        self._last_change: int = progress[2] if progress else 0
         self._counting = threading.Lock()
         self._rolled_back = False
 

@@ -1,6 +1,7 @@
 """What each request does."""
 
 import asyncio
+import contextlib
 import logging
 import os
 import time
@@ -53,7 +54,7 @@ class Server:
         try:
             return self._dispatch(session, message)
         except DAMAGE:
-            self.recovery.start_over()
+            self._start_over()
             return self._dispatch(session, message)
 
     def note_changes(self, digests: set[bytes]) -> None:
@@ -84,7 +85,7 @@ class Server:
             except WriteFailed:
                 self.counters["write_failures"] += 1
             except DAMAGE:
-                self.recovery.start_over()
+                self._start_over()
 
     def status(self) -> dict[str, Any]:
         return {
@@ -103,6 +104,21 @@ class Server:
             "warnings": [*self.recovery.warnings(), *(self.sync.warnings() if self.sync else ())],
         }
 
+    def start_sync(self) -> None:
+        if not self.location.remote:
+            with contextlib.suppress(WriteFailed):
+                self.database.set_meta("remote", None)  # so that the next remote gets what is stored meanwhile
+            return
+        from .sync import Sync
+
+        self.sync = Sync(self.store, self.leases, self.location.remote, on_damage=self._start_over)
+
+    def _start_over(self) -> None:
+        self.recovery.start_over()
+        if self.sync:
+            self.sync.abandon()
+            self.start_sync()
+
     def _greet(self, session: Session, message: tuple[Any, ...]) -> dict[str, Any]:
         match message:
             case ["hello", int(protocol), str(version), *_]:
@@ -120,8 +136,9 @@ class Server:
         match message:
             case ["lookup", bytes(digest)] if len(digest) == DIGEST_BYTES:
                 found, blobs = self.store.blobs_of(digest)
-                self.counters["hits" if found else "misses"] += 1
-                return not found and self._is_loading(), (blobs, self.leases.suspended(digest))
+                loading = not found and self._is_loading()
+                self.counters["hits" if found else "misses"] += not loading
+                return loading, (blobs, self.leases.suspended(digest))
             case ["report", tuple(reports)]:
                 return self._report(session, reports)
             case ["trying", bytes(digest), str() | None as candidate] if len(digest) == DIGEST_BYTES:
@@ -194,18 +211,21 @@ class Server:
         return merged
 
     def _claim(self, session: Session, digest: bytes) -> Any:
-        # While records are still arriving, the answer may be among them.
-        granted = not self._is_loading() and self.leases.claim(digest, session.holder)
+        if self._is_loading():  # the record may be among those still to arrive
+            return True, (False, self._view(digest))
+        granted = self.leases.claim(digest, session.holder)
         if granted and self.sync and self.sync.shares_leases():
             return self._claim_in_cluster(session, digest, self.sync)
-        self.counters["granted" if granted else "denied"] += 1
-        return granted, self._view(digest)
+        return self._verdict(digest, granted)
 
     async def _claim_in_cluster(self, session: Session, digest: bytes, sync: "Sync") -> Any:
         if not (granted := await sync.claim(digest)):
             self.leases.release(digest, session.holder)
+        return self._verdict(digest, granted)
+
+    def _verdict(self, digest: bytes, granted: bool) -> Any:
         self.counters["granted" if granted else "denied"] += 1
-        return granted, self._view(digest)
+        return False, (granted, self._view(digest))
 
     def _release(self, session: Session, name: Name) -> None:
         held = self.leases.release(name, session.holder)

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import logging.handlers
 import os
 import resource
 import signal
@@ -13,12 +12,12 @@ from collections.abc import Callable
 
 import lmdb
 
-from autotuned.cache.launch import NOT_RUNNING, Options
+from autotuned.cache.launch import NOT_RUNNING, Options, try_lock
 from autotuned.cache.location import Location, remote_name
 from autotuned.cache.wire import Connection, socket_address
 from autotuned.errors import Error
 
-from .database import Database, WriteFailed, identity, try_lock
+from .database import Database, identity
 from .server import Server
 from .session import Session
 
@@ -107,13 +106,7 @@ async def _serve(location: Location, options: Options, on_listening: Callable[[]
         from .metrics import serve_metrics
 
         serve_metrics(server, options.metrics_host, options.metrics_port)
-    if location.remote:
-        from .sync import Sync
-
-        server.sync = Sync(server.store, server.leases, location.remote)
-    else:
-        with contextlib.suppress(WriteFailed):
-            server.database.set_meta("remote", None)  # so that the next remote gets what is stored meanwhile
+    server.start_sync()
     listener = _Listener(server)
     await listener.open()
     on_listening()

@@ -20,9 +20,10 @@ log = logging.getLogger("autotuned.daemon")
 NO_REPLY = object()
 _MAX_CHANGES = 4096
 _FRAMES_PER_TURN = 64
+_READ_BUFFER = memoryview(bytearray(1 << 18))  # one for all, as each read is copied out at once
 
 
-class Session(asyncio.Protocol):
+class Session(asyncio.BufferedProtocol):
     def __init__(self, server: "Server") -> None:
         self._server = server
         self._received = bytearray()
@@ -56,8 +57,11 @@ class Session(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._server.end_session(self)
 
-    def data_received(self, data: bytes) -> None:
-        self._received += data
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return _READ_BUFFER
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self._received += _READ_BUFFER[:nbytes]
         self._serve()
 
     def pause_writing(self) -> None:

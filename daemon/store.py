@@ -58,7 +58,8 @@ class Store:
                     found = cursor.next()
         if record:
             self._used[_use_slot(address)] = 1
-        blobs += [entry.blob for entry in self.unsaved.values() if entry.address.startswith(prefixes)]
+        if self.unsaved:
+            blobs += [entry.blob for entry in self.unsaved.values() if entry.address.startswith(prefixes)]
         return bool(record) or address in self.unsaved, blobs
 
     def entry(self, transaction: Transaction, address: bytes) -> Entry | None:

@@ -15,7 +15,7 @@ from autotuned.cache.entry import intact
 from autotuned.cache.location import check_remote, is_url, remote_name
 from autotuned.errors import Error
 
-from .database import WriteFailed
+from .database import DAMAGE, WriteFailed
 from .directory_remote import DirectoryRemote
 from .leases import Leases
 from .remote import Remote, SharesLeases
@@ -72,7 +72,8 @@ class _Chore:
 
 
 class Sync:
-    def __init__(self, store: Store, leases: Leases, remote: str) -> None:
+    def __init__(self, store: Store, leases: Leases, remote: str, on_damage: Callable[[], None]) -> None:
+        self._on_damage = on_damage
         self._store = store
         self._leases = leases
         self._address = remote
@@ -84,8 +85,9 @@ class Sync:
         self._leases_answer = True
         self._releases: set[asyncio.Task[bool]] = set()
         known = store.database.meta("remote")
-        self._must_resend = not known or known[0] != self._name
-        self._progress = None if self._must_resend else known[1]
+        is_known = bool(known) and known[0] == self._name
+        self._progress = known[1] if is_known else None
+        self._resend_after: bytes | None = None if is_known else b""  # from where the store is still to be queued
         store.has_remote = True
         self._task = asyncio.create_task(self._run())
 
@@ -128,6 +130,9 @@ class Sync:
             self._releases.add(task := asyncio.create_task(self._attempt(self._leasing, released)))
             task.add_done_callback(self._releases.discard)
 
+    def abandon(self) -> None:
+        self._task.cancel()
+
     async def finish(self) -> None:
         """One last push, since a scheduler ends the daemon with the job."""
 
@@ -137,7 +142,7 @@ class Sync:
             self._save_progress(self._remote)
             await asyncio.gather(*self._releases)
 
-        self._task.cancel()
+        self.abandon()
         if not await self._attempt(self._pushing, asyncio.wait_for(last_push(), _FINISH_S)):
             log.warning("%d entries stay here until a daemon can send them", self._store.outbox_size())
 
@@ -162,6 +167,9 @@ class Sync:
     async def _attempt(self, chore: _Chore, work: Awaitable[None]) -> bool:
         try:
             await work
+        except DAMAGE:
+            self._on_damage()
+            return False
         except Exception as error:
             self._note(chore, error)
             return False
@@ -180,7 +188,7 @@ class Sync:
         try:
             if await self._pulling.run(remote.lost_data):
                 log.warning("the remote %s has lost data; sending it the whole store", self._name)
-                self._must_resend = True
+                self._resend_after = b""
                 self.push_soon()
             pulled = remote.pull()
             while (batch := await self._pulling.run(next, pulled, None)) is not None:
@@ -194,17 +202,14 @@ class Sync:
         self._save_progress(remote)
 
     def _save_progress(self, remote: Remote) -> None:
-        if not self._must_resend and not self._store.unsaved:
+        if self._resend_after is None and not self._store.unsaved:
             self._store.database.set_meta("remote", (self._name, remote.progress()))
 
     async def _push(self, remote: Remote) -> None:
-        if self._must_resend:
+        while self._resend_after is not None:
             self._store.database.set_meta("remote", None)
-            after = self._store.mark_unsent(b"")
-            while after:
-                await asyncio.sleep(0.001)
-                after = self._store.mark_unsent(after)
-            self._must_resend = False
+            self._resend_after = self._store.mark_unsent(self._resend_after)
+            await asyncio.sleep(0.001)
         while entries := self._store.outbox():
             await self._pushing.run(remote.push, entries)
             self._store.mark_sent(entries)

@@ -1,7 +1,9 @@
 """What the commands do to the cache. Unlike a job's client, this raises Error when the daemon can't be had."""
 
 import contextlib
+import os
 import re
+import signal
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,9 +11,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 from autotuned.cache import codec, snapshot
-from autotuned.cache.entry import Damaged, Entry, batches, intact
+from autotuned.cache.entry import Damaged, Entry, batches, intact, unpack
 from autotuned.cache.key import Key
-from autotuned.cache.launch import NOT_RUNNING, connect_or_start
+from autotuned.cache.launch import NOT_RUNNING, connect_or_start, try_lock
 from autotuned.cache.location import Location, configured_directory, locate, normal_remote, remote_name
 from autotuned.cache.record import Stored
 from autotuned.cache.snapshot import FilePath, Snapshot
@@ -22,6 +24,7 @@ from autotuned.errors import ArgumentError, Error
 
 _REPLY_S = 30
 _STATUS_S = 3
+_STOP_S = 15
 
 
 class Platform(NamedTuple):
@@ -66,7 +69,8 @@ def status() -> dict[str, Any]:
     """
     location = current_location(create=False)
     paths = {name: str(getattr(location, name)) for name in ("socket", "store", "directory", "log")}
-    found = {"running": False, "pid": None, "records": None, "remote": remote_name(location.remote), **paths}
+    found: dict[str, Any] = {"running": False, "pid": None, "records": None, **paths}
+    found["remote"] = remote_name(location.remote)
     with (
         _explained(location),
         contextlib.suppress(*NOT_RUNNING, ConnectionError),
@@ -75,6 +79,28 @@ def status() -> dict[str, Any]:
         found |= connection.greet(time.monotonic() + _STATUS_S) | {"running": True}
         found["pid"] = connection.peer.pid or found["pid"]
     return found
+
+
+def stop() -> None:
+    """Stop the daemon, if any: by signal where that can be, so that it may be paused or of another version."""
+    location = current_location(create=False)
+    deadline = time.monotonic() + _STOP_S
+    with _explained(location), contextlib.suppress(*NOT_RUNNING, ConnectionError, ProcessLookupError):
+        with contextlib.closing(Connection(location.socket)) as connection:
+            if connection.peer.pid:
+                os.kill(connection.peer.pid, signal.SIGTERM)
+                os.kill(connection.peer.pid, signal.SIGCONT)
+            else:
+                connection.greet(deadline)
+                connection.ask(("stop",), deadline)
+        while (lock := try_lock(location.store)) is None:
+            with contextlib.suppress(*NOT_RUNNING), contextlib.closing(Connection(location.socket)) as successor:
+                if successor.peer != connection.peer:
+                    return  # a running job has started the next one already
+            if time.monotonic() > deadline:
+                raise Error(f"the daemon (pid {connection.peer.pid}) has not stopped after {_STOP_S} s")
+            time.sleep(0.02)
+        os.close(lock)
 
 
 class Admin:
@@ -210,18 +236,18 @@ class Admin:
     def _merge(self, entries: list[Entry]) -> Sequence[str]:
         if settings.get("AUTOTUNED_FROZEN"):
             raise ArgumentError("AUTOTUNED_FROZEN is on, so the store can't be changed; unset it for this command")
-        outcomes: Sequence[str]
         trouble, outcomes = self._ask("merge", [entry.blob for entry in entries])
         if trouble:
             raise Error(trouble)
-        return outcomes
+        return tuple(outcomes)
 
 
 def _count(imported: Imported, record: Entry, outcome: str) -> None:
     imported.records += 1
     setattr(imported, outcome, getattr(imported, outcome) + 1)
-    try:
-        key = codec.decode_key(record.subject)
-        imported.platforms[Platform(key.device, key.library, key.version)] += 1
-    except Damaged:
-        imported.unreadable += 1
+    with contextlib.suppress(Damaged):
+        match unpack(record.subject):
+            case [int(version), _, _, str(device), str(library), *_]:
+                imported.platforms[Platform(device, library, version)] += 1
+                return
+    imported.unreadable += 1

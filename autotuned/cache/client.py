@@ -12,7 +12,7 @@ from autotuned.cache import codec
 from autotuned.cache.entry import Entry, batches, intact, merge
 from autotuned.cache.job import job_name, job_rank
 from autotuned.cache.key import Key
-from autotuned.cache.link import PATIENCE_S, Link, Offline
+from autotuned.cache.link import Link, Offline
 from autotuned.cache.record import Record, Stored
 from autotuned.cache.snapshot import Snapshot
 from autotuned.cache.usage import MAX_SEEN, StepUsage
@@ -21,8 +21,8 @@ from autotuned.control import settings
 from autotuned.errors import ArgumentError
 
 _LAST_TRY_S = 0.8
-_LOADING_WAIT_S = 1.0
-_MEMORY_BYTES = 32 << 20
+_LOADING_WAIT_S = 1.8
+_MEMORY_BYTES = 16 << 20
 _BACKLOG_STEPS = 1000
 
 _clients: "weakref.WeakSet[Client]" = weakref.WeakSet()
@@ -39,12 +39,14 @@ class _Memory:
         return self.entries.get(digest, ())
 
     def set(self, digest: bytes, entries: Sequence[Entry]) -> None:
-        self._bytes -= sum(len(entry.blob) for entry in self.entries.pop(digest, ()))
+        for entry in self.entries.pop(digest, ()):
+            self._bytes -= len(entry.blob)
+        for entry in entries:
+            self._bytes += len(entry.blob)
         if entries:
             self.entries[digest] = entries
-            self._bytes += sum(len(entry.blob) for entry in entries)
-        if self._bytes > _MEMORY_BYTES:
-            self.set(next(iter(self.entries)), ())
+        while self._bytes > _MEMORY_BYTES:
+            self._bytes -= sum(len(entry.blob) for entry in self.entries.popitem(last=False)[1])
 
 
 class Client:
@@ -59,6 +61,20 @@ class Client:
         self._begin()
         _clients.add(self)
 
+    def _begin(self) -> None:
+        """Set up what a forked child doesn't share with its parent."""
+        self._token = os.urandom(16)  # pids repeat across containers
+        self._started = time.time()
+        self._searching: dict[bytes, str | None] = {}  # leased digests, each with the candidate being tried
+        self._devices: set[str] = set()
+        self._unsaved = _Memory()
+        self._seen: dict[bytes, int] = {}
+        self._backlog: deque[tuple[Any, ...]] = deque(maxlen=_BACKLOG_STEPS)
+        self._reports = 0
+        self._answered = False
+        self._missed_changes = False
+        self._loading_deadline: float | None = None
+
     def lookup(self, key: Key) -> Stored:
         with self._link.lock:
             return codec.assemble(key, *self._look_up(key))
@@ -68,7 +84,7 @@ class Client:
         if self._frozen:
             return False, self.lookup(key)
         with self._link.lock:
-            granted, view = self._ask("claim", key.digest) or (True, None)
+            granted, view = self._ask_when_loaded("claim", key) or (True, None)
             if granted:
                 self._searching.setdefault(key.digest, None)
             return granted, codec.assemble(key, *self._gather(key, view))
@@ -149,20 +165,6 @@ class Client:
                 self._snapshot = None
         _clients.discard(self)
 
-    def _begin(self) -> None:
-        """Set up what a forked child doesn't share with its parent."""
-        self._token = os.urandom(16)  # pids repeat across containers
-        self._started = time.time()
-        self._searching: dict[bytes, str | None] = {}  # leased digests, each with the candidate being tried
-        self._devices: set[str] = set()
-        self._unsaved = _Memory()
-        self._seen: dict[bytes, int] = {}
-        self._backlog: deque[tuple[Any, ...]] = deque(maxlen=_BACKLOG_STEPS)
-        self._reports = 0
-        self._answered = False
-        self._missed_changes = False
-        self._loading_deadline: float | None = None
-
     def _open_snapshot(self, path: str | None) -> Snapshot | None:
         try:
             return Snapshot(path) if path else None
@@ -190,16 +192,19 @@ class Client:
                 return True
         return False
 
-    def _look_up(self, key: Key) -> tuple[list[Entry], Sequence[str]]:
+    def _ask_when_loaded(self, verb: str, key: Key) -> Any:
+        """A daemon on a new node may still be reading its remote: worth one short wait, and more if a miss raises."""
         began = time.monotonic()
         while True:
-            loading, view = self._ask("lookup", key.digest) or (False, None)
-            # A daemon on a new node is still reading its remote. That is worth a moment, and where a miss raises, more.
+            loading, reply = self._ask(verb, key.digest) or (False, None)
             if loading and self._loading_deadline is None:
                 self._loading_deadline = began + _LOADING_WAIT_S
             if not loading or (not self._frozen and time.monotonic() > (self._loading_deadline or 0)):
-                return self._gather(key, view)
+                return reply
             self._link.lock.wait(0.02)
+
+    def _look_up(self, key: Key) -> tuple[list[Entry], Sequence[str]]:
+        return self._gather(key, self._ask_when_loaded("lookup", key))
 
     def _gather(self, key: Key, view: Any) -> tuple[list[Entry], Sequence[str]]:
         """All entries that bear on `key`, and its suspended candidates, given the daemon's view of it or None."""
@@ -224,9 +229,8 @@ class Client:
             self._unsaved.set(key.digest, ())
         return codec.assemble(key, *self._gather(key, view))
 
-    def _catch_up(self, connection: Connection) -> None:
+    def _catch_up(self, connection: Connection, deadline: float) -> None:
         """Tell a daemon, which may be a new one, all that happened without it."""
-        deadline = time.monotonic() + PATIENCE_S
         self._missed_changes = self._answered
         # Results go first: joining ends the leases under which they were found.
         for batch in batches([entry for entries in self._unsaved.entries.values() for entry in entries]):

@@ -3,6 +3,8 @@
 import contextlib
 import time
 from collections.abc import Iterable, Iterator
+from operator import itemgetter
+from types import NoneType
 from typing import Any
 
 from autotuned.cache.entry import MAX_ENTRY_BYTES, Damaged, Entry, checksum, merge, pack, seal, unpack
@@ -14,6 +16,7 @@ OVERRIDE = b"o"
 EVERYWHERE = bytes(DIGEST_BYTES)  # stands for a key's digest in a ban that holds for all keys
 _PIN = b"p"
 _BAN = b"b"
+_required_fields = itemgetter("families", "workspace_limit", "trials", "wins", "search_seconds")
 
 
 def digest_of(address: bytes) -> bytes:
@@ -103,21 +106,18 @@ def decode_record(entry: Entry, key: Key | None = None) -> Record:
         raise Damaged("a record is filed under another key")
     if is_tombstone(entry):
         return Record(key, entry.rank[0], removed=True)
-    match unpack(entry.body), unpack(entry.attachment) if entry.attachment else {}:
-        case {
-            "families": tuple(families),
-            "workspace_limit": int(limit),
-            "trials": tuple(rows),
-            "heuristic": str() | None as heuristic,
-            "wins": int(wins),
-            "search_seconds": float(seconds),
-        }, dict(artifacts) if all(type(name) is str for name in (*families, *artifacts)) and all(
-            type(code) is bytes for code in artifacts.values()
+    with contextlib.suppress(TypeError, ValueError, KeyError):
+        body, artifacts = unpack(entry.body), unpack(entry.attachment) if entry.attachment else {}
+        families, limit, rows, wins, seconds = fields = _required_fields(body)
+        if (
+            tuple(map(type, fields)) == (tuple, int, tuple, int, float)
+            and type(body["heuristic"]) in (str, NoneType)
+            and type(artifacts) is dict
+            and set(map(type, (*families, *artifacts))) <= {str}
+            and set(map(type, artifacts.values())) <= {bytes}
         ):
-            with contextlib.suppress(TypeError, ValueError, KeyError):
-                trials = tuple(map(_decode_trial, rows))
-                coverage = Coverage(frozenset(families), limit)
-                return Record(key, entry.rank[0], coverage, trials, heuristic, wins, seconds, artifacts)
+            coverage, trials = Coverage(frozenset(families), limit), tuple(map(_decode_trial, rows))
+            return Record(key, entry.rank[0], coverage, trials, body["heuristic"], wins, seconds, artifacts)
     raise Damaged("a record has the wrong fields")
 
 
@@ -162,7 +162,8 @@ def assemble(key: Key, entries: Iterable[Entry], suspended: Iterable[str] = ()) 
         generation = entry.rank[0]
         with contextlib.suppress(Damaged):
             record = None if is_tombstone(entry) else decode_record(entry, key)
-    overrides = winners.values()
+    if not (overrides := winners.values()):
+        return Stored(record, generation, None, frozenset(suspended))
     return Stored(record, generation, next(_in_force(overrides, _PIN), None), bans_in(overrides).union(suspended))
 
 

@@ -51,8 +51,8 @@ def pack(value: Any) -> bytes:
 
 def unpack(data: bytes | bytearray | memoryview) -> Any:
     """Arrays come back as tuples."""
-    items = min(len(data), _MAX_ITEMS)
     try:
+        items = min(len(data), _MAX_ITEMS)
         return msgpack.unpackb(
             data, use_list=False, unicode_errors="surrogateescape", max_array_len=items, max_map_len=items
         )
@@ -82,14 +82,14 @@ def blob_size(header: bytes) -> int:
 
 
 def parse(blob: bytes) -> Entry:
-    payload = memoryview(blob)[HEADER.size :]
+    payload = blob[HEADER.size :]
     if blob_size(blob) != len(blob) or checksum(payload) != blob[8 : HEADER.size]:
         raise Damaged("an entry fails its checksum")
-    match unpack(payload):
-        case [bytes(address), tuple(rank), bytes(subject), bytes(body), bytes(attachment), *_] if (
-            0 < len(address) <= MAX_ADDRESS_BYTES and rank and all(type(part) is int and part >= 0 for part in rank)
-        ):
-            return Entry(blob, address, rank, subject, body, attachment)
+    fields = unpack(payload)
+    if type(fields) is tuple and tuple(map(type, fields[:5])) == (bytes, tuple, bytes, bytes, bytes):
+        entry = Entry(blob, *fields[:5])
+        if 0 < len(entry.address) <= MAX_ADDRESS_BYTES and set(map(type, entry.rank)) == {int}:
+            return entry
     raise Damaged("an entry has the wrong fields")
 
 

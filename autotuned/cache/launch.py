@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from dataclasses import asdict, dataclass
+from pathlib import Path
 
 from autotuned.cache.location import Location
 from autotuned.cache.wire import Connection
@@ -27,6 +28,17 @@ class Options:
     metrics_port: int | None = None
     idle_exit_s: float | None = 600
     lease_s: float = 30
+
+
+def try_lock(directory: Path) -> int | None:
+    """Lock the store's directory itself: a lock file could be deleted from under a store that is in use."""
+    descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        return None
+    return descriptor
 
 
 def _search_path() -> str:

@@ -29,7 +29,7 @@ class Offline(Exception):
 class Link:
     """Hold `lock` to use it. `catch_up` runs, with the lock held, on each new connection before anything else."""
 
-    def __init__(self, catch_up: Callable[[Connection], None]) -> None:
+    def __init__(self, catch_up: Callable[[Connection, float], None]) -> None:
         self.lock = threading.Condition()
         self._catch_up = catch_up
         self._directory = configured_directory()
@@ -131,7 +131,7 @@ class Link:
             with self.lock:
                 if self._closed:
                     raise Error("the client is closed")
-                self._catch_up(connection)
+                self._catch_up(connection, time.monotonic() + PATIENCE_S)
                 self._connection, self._connecting = connection, False
                 self._pass_on_warnings(status)
                 self.lock.notify_all()
