@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from autotuned.ops.conv import conv, conv_backward_data, conv_backward_weight, conv_transpose
     from autotuned.ops.conv_problem import ConvProblem
     from autotuned.ops.handle import Handle
+    from autotuned.ops.matmul import matmul
     from autotuned.ops.matmul_problem import MatmulProblem
     from autotuned.tunables.decorator import tunable
 
@@ -42,6 +43,7 @@ __all__ = [
     "conv_backward_weight",
     "conv_transpose",
     "get_flags",
+    "matmul",
     "set_config",
     "set_flags",
     "settle",
@@ -65,6 +67,7 @@ _HOMES = {
     "conv_backward_weight": "ops.conv",
     "conv_transpose": "ops.conv",
     "get_flags": "control.flags",
+    "matmul": "ops.matmul",
     "set_config": "control.flags",
     "set_flags": "control.flags",
     "settle": "control.api",

@@ -36,6 +36,9 @@ class Device(ABC):
         """Lines for `autotuned doctor`: each library's path and version, and whatever is missing."""
         return {}
 
+    def require(self, group: str) -> None:  # noqa: B027
+        """Raise BackendError, with the reason, if the device has no kernel at all for a group of operators."""
+
     @abstractmethod
     def free_memory(self) -> int: ...
 

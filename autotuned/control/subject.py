@@ -57,6 +57,7 @@ class ProblemSubject(Subject):
         lender: Lender | None = None,
     ) -> None:
         """`stock` offers the framework's own kernel, as one candidate."""
+        device.require(problem.group)
         self.key = key_for(problem, device, deterministic)
         # Problems that share a key share a plan, so the plan must not depend on what the key leaves out.
         is_canonical = all(getattr(problem, name) == value for name, value in self.key.problem.items())

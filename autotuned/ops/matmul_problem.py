@@ -57,6 +57,8 @@ class MatmulProblem(Problem):
             raise ArgumentError(
                 f"a has shape {a} and b {b}; give both the same batch size, or leave the batch axis out of one"
             )
+        if self.bias and self.k == 0 and all(self.output):
+            raise ArgumentError(f"a has shape {a}, with no columns; leave out the bias, which would be the result")
         fields.shape("the output", self.output, range(2, 4))
 
     @property

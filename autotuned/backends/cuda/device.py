@@ -6,6 +6,7 @@ from functools import cached_property
 
 from autotuned._native import nvrtc
 from autotuned._native.cuda import Context
+from autotuned.backends.cublaslt.family import cublaslt_library, cublaslt_version
 from autotuned.backends.cuda import abi, libraries
 from autotuned.backends.cuda.families import cuda_families
 from autotuned.backends.cuda.modules import Modules
@@ -74,7 +75,15 @@ class CudaDevice(Device):
             lines["NVRTC"] = f"{nvrtc.version(compiler)} at {compiler.path}"
         except BackendError as error:
             lines["NVRTC"] = f"missing, so nothing can be searched: {error}"
+        try:
+            lines["cuBLASLt"] = f"{cublaslt_version()} at {cublaslt_library().path}"
+        except BackendError as error:
+            lines["cuBLASLt"] = f"missing, so there is no matmul: {error}"
         return lines
+
+    def require(self, group: str) -> None:
+        if group == "matmul":
+            cublaslt_library()
 
     def free_memory(self) -> int:
         return self.context.free_memory()

@@ -46,6 +46,10 @@ class RocmDevice(Device):
     def describe(self) -> dict[str, str]:
         return {"HIP": self._hip_line, **self._miopen.describe()}
 
+    def require(self, group: str) -> None:
+        if group == "matmul":
+            raise BackendError(f"{self.name} has no matmul, which runs on NVIDIA GPUs and CPUs; use your framework's")
+
     @contextmanager
     def current(self) -> Iterator[Runtime]:
         """HIP, with this device selected; the thread gets its own back afterwards."""
