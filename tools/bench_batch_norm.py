@@ -17,7 +17,8 @@ from autotuned.backends.plan import Family, Plan, Task
 from autotuned.backends.registry import get_device
 from autotuned.errors import BackendError
 from autotuned.ops.batch_norm_problem import BatchNormProblem
-from autotuned.ops.problem import Operand, shape_text
+from autotuned.ops.captions import shape_text
+from autotuned.ops.problem import Operand
 from tools.timing import Run, copy_bytes_per_us, device_us, plan_run
 
 # (channels, side, dtype)

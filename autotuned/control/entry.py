@@ -6,6 +6,7 @@ import threading
 from autotuned._native.table import Counters, Running, Slot
 from autotuned.cache.record import UNLIMITED, Stored, Trial
 from autotuned.control import settings
+from autotuned.control.limits import workspace_limit
 from autotuned.control.policy import TuningPolicy
 from autotuned.control.subject import Subject
 from autotuned.errors import BackendError, CacheMiss, DeviceLost, OutOfMemory
@@ -13,11 +14,6 @@ from autotuned.search.choice import rank
 from autotuned.search.contest import PendingSearch
 
 _log = logging.getLogger("autotuned")
-
-
-def workspace_limit() -> int:
-    mebibytes: int = settings.get("FLAGS_conv_workspace_size_limit")
-    return UNLIMITED if mebibytes < 0 else min(mebibytes << 20, UNLIMITED)
 
 
 class Entry(Slot):

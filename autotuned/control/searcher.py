@@ -11,8 +11,9 @@ from contextlib import ExitStack
 from autotuned.cache.client import Client
 from autotuned.cache.record import UNLIMITED
 from autotuned.control import capture
-from autotuned.control.entry import Entry, workspace_limit
+from autotuned.control.entry import Entry
 from autotuned.control.ledger import Ledger
+from autotuned.control.limits import workspace_limit
 from autotuned.errors import BackendError, DeviceLost
 from autotuned.search.choice import rank
 from autotuned.search.contest import PendingSearch, Terms

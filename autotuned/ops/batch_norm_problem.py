@@ -12,7 +12,7 @@ from autotuned.errors import ArgumentError
 from autotuned.ops import batch_norm_reference, fields
 from autotuned.ops.dtypes import accumulator, dtype_name
 from autotuned.ops.layout import Shape, dense_strides, layout_name, names_channels_last
-from autotuned.ops.problem import Check, Expected, Operand, Problem, Scalars, Values, shape_text
+from autotuned.ops.problem import Check, Expected, Operand, Problem, Scalars, Values
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,10 +111,3 @@ class BatchNormProblem(Problem):
 
     def expected(self, inputs: dict[int, Values], scalars: Scalars, rng: np.random.Generator) -> Iterator[Expected]:
         return batch_norm_reference.expected(self, inputs, scalars, rng)
-
-    def __str__(self) -> str:
-        absent = [f"no-{name}" for name in ("weight", "bias", "running_stats") if not getattr(self, name)]
-        mode = "training" if self.training else "inference"
-        return " ".join(
-            [self.group, self.direction, mode, f"x={shape_text(self.input)}", self.dtype, self.layout, *absent]
-        )

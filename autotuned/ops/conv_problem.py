@@ -13,7 +13,7 @@ from autotuned.ops import conv_reference, fields
 from autotuned.ops.convolution import ACTIVATIONS, DIRECTIONS, Convolution, Epilogue
 from autotuned.ops.dtypes import dtype_name
 from autotuned.ops.layout import Shape, layout_name, names_channels_last
-from autotuned.ops.problem import Check, Expected, Operand, Problem, Scalars, Values, shape_text
+from autotuned.ops.problem import Check, Expected, Operand, Problem, Scalars, Values
 
 # Stands in a key for every scale but 1, which needs no epilogue.
 _ANY_SCALE = 0.5
@@ -196,25 +196,3 @@ class ConvProblem(Problem):
 
     def expected(self, inputs: dict[int, Values], scalars: Scalars, rng: np.random.Generator) -> Iterator[Expected]:
         yield conv_reference.expected(self.computation, inputs, scalars, rng)
-
-    def __str__(self) -> str:
-        words = [
-            "conv_transpose" if self.transposed else "conv",
-            self.direction,
-            f"x={shape_text(self.input)} w={shape_text(self.weight)}",
-        ]
-        if self.padding == "same":
-            words.append("padding=same")
-        for name, default in (("stride", 1), ("padding", 0), ("dilation", 1), ("output_padding", 0)):
-            values = getattr(self, name)
-            if values != "same" and set(values) != {default}:
-                words.append(f"{name}={values[0] if len(set(values)) == 1 else shape_text(values)}")
-        optional = {
-            f"groups={self.groups}": self.groups > 1,
-            "no-tf32": not self.allow_tf32,
-            "+scale": self.scale != 1,
-            "+side_input": self.side_input,
-            "+bias": self.bias,
-            f"+{self.activation}": self.activation is not None,
-        }
-        return " ".join([*words, self.dtype, self.layout, *(word for word, shown in optional.items() if shown)])

@@ -14,7 +14,7 @@ from autotuned.ops.conv_reference import product_tolerance
 from autotuned.ops.convolution import BIAS, FIRST, OUT, SECOND
 from autotuned.ops.dtypes import dtype_name
 from autotuned.ops.layout import Shape, dense_strides
-from autotuned.ops.problem import Check, Expected, Operand, Problem, Scalars, Values, sample_axis, shape_text
+from autotuned.ops.problem import Check, Expected, Operand, Problem, Scalars, Values, sample_axis
 
 # Above this many products an element, more samples would cost more than the search.
 _LONG_REDUCTION = 100_000
@@ -127,7 +127,3 @@ class MatmulProblem(Problem):
         if self.bias:
             values += inputs[BIAS](columns)
         yield Expected(OUT, np.ix_(*axes), values, tolerance)
-
-    def __str__(self) -> str:
-        a, b = shape_text(self.a) + ".T" * self.transpose_a, shape_text(self.b) + ".T" * self.transpose_b
-        return f"{self.group} a={a} b={b} {self.dtype}{' tf32' * self.allow_tf32}{' +bias' * self.bias}"

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal, Protocol
 
 import numpy as np
 
+from autotuned.ops.captions import caption
 from autotuned.ops.dtypes import ITEMSIZE, Array
 from autotuned.ops.layout import Shape
 
@@ -103,6 +104,9 @@ class Problem(ABC):
     def expected(self, inputs: dict[int, Values], scalars: Scalars, rng: np.random.Generator) -> Iterator[Expected]:
         """Float64 results at sampled positions, the corners and the far end among them."""
 
+    def __str__(self) -> str:
+        return caption(self.group, self.stored_fields())
+
     def _set(self, **fields: Any) -> None:
         for name, value in fields.items():
             object.__setattr__(self, name, value)
@@ -113,7 +117,3 @@ def sample_axis(size: int, count: int, rng: np.random.Generator) -> Array:
     if size <= count:
         return np.arange(size)
     return np.array([0, *sorted(1 + rng.choice(size - 2, count - 2, replace=False)), size - 1])
-
-
-def shape_text(shape: Sequence[int]) -> str:
-    return "x".join(map(str, shape))

@@ -10,6 +10,7 @@ from autotuned.cache.key import Key
 from autotuned.control.policy import TuningPolicy
 from autotuned.control.subject import Loaded, Subject
 from autotuned.errors import BackendError
+from autotuned.ops.captions import caption
 from autotuned.search.choice import is_banned
 from autotuned.search.contest import PendingSearch, Terms
 from autotuned.tunables.arguments import Arguments
@@ -30,7 +31,7 @@ class FunctionSubject(Subject):
         self._allowed: list[str] = []
 
     def __str__(self) -> str:
-        return " ".join([self.key.group, f"key={self.key.problem['key']!r}", *self.key.problem["arrays"]])
+        return caption(self.key.group, self.key.problem)
 
     def can_search(self) -> bool:
         return bool(getattr(self.current, "call", None) or self._kept)
