@@ -1,0 +1,3 @@
+from autotuned.cli.main import main
+
+main(prog_name="autotuned")

@@ -1,0 +1,119 @@
+"""`autotuned explain`."""
+
+import json
+import shlex
+from typing import Any
+
+import click
+
+from autotuned.cache.admin import Admin
+from autotuned.cache.key import Key
+from autotuned.cache.record import Stored, Trial
+from autotuned.cli.output import counted, duration, json_option, print_json, print_table, ratio, say, size
+from autotuned.cli.summary import Summary, choice_of, record_of, summarise
+from autotuned.control.limits import workspace_limit
+from autotuned.search.choice import is_banned, rank
+
+
+@click.command(short_help="Show one record's candidates, and why the winner won.")
+@click.argument("id")
+@json_option
+def explain(id: str, as_json: bool) -> None:
+    """Show every candidate of a record, why the winner won, and a command that poses the problem again.
+
+    ID is from `autotuned ls`; its first few digits are enough.
+    """
+    with Admin() as admin:
+        stored = admin.resolve(id)
+    record, summary = record_of(stored), summarise(stored)
+    trials = sorted(record.trials, key=lambda t: (t.name != summary.winner, t.rejected is not None, t.time_us))
+    reason, command = _why(stored), _reproduction(record.key)
+    if as_json:
+        search = {"search_seconds": record.search_seconds, "generation": record.generation, "wins": record.wins}
+        candidates = [_candidate(trial, stored, summary) for trial in trials]
+        print_json(vars(summary) | search | {"reason": reason, "reproduce": command, "candidates": candidates})
+        return
+    say(f"{summary.id}  {summary.caption}", bold=True)
+    say(f"{summary.model}; {summary.library}")
+    say(f"{counted(len(trials), 'candidate')}, searched in {record.search_seconds:.2f} s")
+    say()
+    header = ("candidate", "time", "spread", "host time", "workspace", "vs heuristic", "remarks")
+    print_table(header, [_row(trial, stored, summary) for trial in trials], numeric=header[1:-1])
+    say()
+    say(reason)
+    if summary.winner and summary.winner == summary.heuristic:
+        say("The heuristic makes the same choice.")
+    elif gain := ratio(summary.heuristic_us, summary.time_us):
+        say(f"It is {gain} as fast as the heuristic's choice, {summary.heuristic}.")
+    if command:
+        say()
+        say("To search again, here or on another machine:")
+        say(f"  {command}")
+
+
+def _obstacle(trial: Trial, stored: Stored) -> str | None:
+    """What keeps a candidate from being chosen, however fast it is."""
+    if trial.rejected or trial.framework:
+        return trial.rejected
+    if is_banned(trial.name, stored.bans):
+        return "banned"
+    return "over FLAGS_conv_workspace_size_limit" if trial.workspace > workspace_limit() else None
+
+
+def _why(stored: Stored) -> str:
+    if not (winner := choice_of(stored)):
+        return "No candidate is allowed: each was rejected, is banned or is over the workspace limit."
+    if winner.name == stored.pin:
+        return f"{winner.name} wins because it is pinned."
+    usable = rank(stored, workspace_limit())
+    fastest = min(usable, key=lambda trial: trial.time_us)
+    if fastest.time_us >= winner.time_us:
+        barred = any(not trial.rejected and trial.time_us < winner.time_us for trial in record_of(stored).trials)
+        cause = "is the fastest" + " of those allowed" * barred if len(usable) > 1 else "is the only one allowed"
+    elif winner.framework:
+        cause = f"is faster than {fastest.name} once host time is counted"
+    elif fastest.framework:
+        cause = f"is as fast as {fastest.name} once host time and noise are counted"
+    else:
+        cause = f"is within noise of {fastest.name} and needs less workspace"
+    idle_pin = f" The pin on {stored.pin} has no effect, since that is not allowed." if stored.pin else ""
+    return f"{winner.name} wins because it {cause}.{idle_pin}"
+
+
+def _candidate(trial: Trial, stored: Stored, summary: Summary) -> dict[str, Any]:
+    times = {name: None if trial.rejected else getattr(trial, name) for name in ("time_us", "spread_us", "host_us")}
+    compared = summary.heuristic_us and times["time_us"]
+    return {
+        "name": trial.name,
+        **times,
+        "workspace": trial.workspace,
+        "speedup_over_heuristic": summary.heuristic_us / trial.time_us if summary.heuristic_us and compared else None,
+        "framework": trial.framework,
+        "rejected": _obstacle(trial, stored),
+    }
+
+
+def _row(trial: Trial, stored: Stored, summary: Summary) -> list[str]:
+    roles = {"winner": summary.winner, "heuristic": summary.heuristic, "pinned": summary.pin}
+    remarks = [role for role, name in roles.items() if name == trial.name] + ["drop-in only"] * trial.framework
+    remark = ", ".join(filter(None, [*remarks, _obstacle(trial, stored)]))
+    if trial.rejected:
+        return [trial.name, "", "", "", size(trial.workspace or None), "", remark]
+    times = map(duration, (trial.time_us, trial.spread_us or None, trial.host_us or None))
+    return [trial.name, *times, size(trial.workspace), ratio(summary.heuristic_us, trial.time_us), remark]
+
+
+def _reproduction(key: Key) -> str | None:
+    """None for a user's function, whose code only their program has."""
+    from autotuned.cli.devices import threads_of
+    from autotuned.ops.groups import PROBLEM_TYPES
+
+    if key.group not in PROBLEM_TYPES:
+        return None
+    known = PROBLEM_TYPES[key.group].__dataclass_fields__
+    fields = {name: value for name, value in key.problem.items() if name not in known or value != known[name].default}
+    workload = json.dumps({"group": key.group, "problem": fields}, separators=(",", ":"))
+    threads = threads_of(key.device)
+    variables = ["AUTOTUNED_POLICY=SEARCH_DB_UPDATE", *[f"OMP_NUM_THREADS={threads}"] * bool(threads)]
+    options = ["--device cpu"] * bool(threads) + ["--deterministic"] * key.deterministic
+    return " ".join(["echo", shlex.quote(workload), "|", *variables, "autotuned tune -", *options])

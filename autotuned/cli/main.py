@@ -1,0 +1,44 @@
+"""The `autotuned` command. Each subcommand imports NumPy, rich or a backend only when it gets to need them."""
+
+from typing import Any
+
+import click
+
+from autotuned import __version__
+from autotuned.cli import doctor, explain, ls, overrides, snapshots, stats, tune
+from autotuned.cli.output import BAD_INPUT, FAILED, INTERRUPTED, fail
+from autotuned.control import settings
+from autotuned.errors import ArgumentError, ArgumentTypeError, Error
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (ArgumentError, ArgumentTypeError) as error:
+            fail(str(error), BAD_INPUT)
+        except Error as error:
+            fail(str(error), FAILED)
+        except KeyboardInterrupt:
+            ctx.exit(INTERRUPTED)
+
+
+@click.group(
+    cls=_Commands,
+    commands=[
+        *(tune.tune, stats.stats, ls.ls, explain.explain),
+        *(overrides.pin, overrides.unpin, overrides.ban, overrides.unban, overrides.rm),
+        *(snapshots.export, snapshots.import_, snapshots.diff, doctor.doctor),
+    ],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+    epilog="Start with `autotuned doctor`, then `autotuned tune resnet50`.",
+)
+@click.version_option(__version__, prog_name="autotuned")
+@click.pass_context
+def main(context: click.Context) -> None:
+    """Search once for the fastest kernels, and share the winners with every process."""
+    if context.invoked_subcommand != "doctor":  # which reports bad settings among its findings
+        settings.check_environment()

@@ -1,0 +1,150 @@
+"""`autotuned pin`, `ban`, their undoing, and `rm`. Running jobs see each change at their next step."""
+
+from collections.abc import Sequence
+
+import click
+
+from autotuned.cache.admin import Admin
+from autotuned.cache.record import Stored, Trial
+from autotuned.cli.output import counted, duration, json_option, note, print_json, say, size
+from autotuned.cli.summary import record_of, summarise
+from autotuned.control.limits import workspace_limit
+from autotuned.errors import ArgumentError
+from autotuned.search.choice import is_banned
+
+_scope = click.argument("words", nargs=-1, metavar="ID|--all CANDIDATE")
+_everywhere = click.option("--all", "everywhere", is_flag=True, help="For every problem, in place of ID.")
+
+
+@click.command(short_help="Make a candidate the winner of one record.")
+@click.argument("id")
+@click.argument("candidate")
+@json_option
+def pin(id: str, candidate: str, as_json: bool) -> None:
+    """Make CANDIDATE the winner of the record ID. `autotuned explain ID` lists the candidates."""
+    with Admin() as admin:
+        stored = admin.resolve(id)
+        key, matches = record_of(stored).key, _named(stored, candidate)
+        trial, *others = [trial for trial in matches if trial.name == candidate] or matches
+        if others:
+            raise ArgumentError(f"{candidate!r} fits {trial.name} and {others[0].name}; give a whole name")
+        if trial.rejected:
+            raise ArgumentError(f"{trial.name} was rejected ({trial.rejected}); pin a candidate that has a time")
+        if not trial.framework and is_banned(trial.name, stored.bans):
+            raise ArgumentError(f"{trial.name} is banned; undo that first with `autotuned unban`")
+        admin.pin(key, trial.name)
+        if not trial.framework and trial.workspace > workspace_limit():
+            note(
+                f"It needs {size(trial.workspace)}, so it runs only where FLAGS_conv_workspace_size_limit allows that."
+            )
+        _report(admin, stored, f"Pinned {trial.name}.", True, as_json)
+
+
+@click.command()
+@click.argument("id")
+@json_option
+def unpin(id: str, as_json: bool) -> None:
+    """Undo a record's pin."""
+    with Admin() as admin:
+        stored = admin.resolve(id)
+        changed = admin.unpin(record_of(stored).key)
+        _report(admin, stored, f"Unpinned {stored.pin}." if changed else "Nothing was pinned.", changed, as_json)
+
+
+@click.command(short_help="Keep a candidate from running, for one record or for all.")
+@_scope
+@_everywhere
+@json_option
+def ban(words: Sequence[str], everywhere: bool, as_json: bool) -> None:
+    """Keep CANDIDATE from running, for the record ID or for every problem.
+
+    CANDIDATE is a name from `autotuned explain`, or the part before a slash for a whole family.
+    """
+    id, candidate = _split(words, everywhere)
+    with Admin() as admin:
+        if id is None:
+            admin.ban(None, candidate)
+            records = sum(any(not t.framework for t in _matching(stored, candidate)) for stored in admin.records())
+            if not records:
+                note(
+                    "No record has such a candidate yet; if the name is wrong, undo this with `autotuned unban --all`."
+                )
+            _report_everywhere(
+                admin, f"Banned {candidate} everywhere; {counted(records, 'record')} had it.", True, as_json
+            )
+            return
+        stored = admin.resolve(id)
+        if all(trial.framework for trial in _named(stored, candidate)):
+            raise ArgumentError(f"{candidate} is PyTorch's own kernel, which can't be banned; pin another candidate")
+        admin.ban(record_of(stored).key, candidate)
+        _report(admin, stored, f"Banned {candidate}.", True, as_json)
+
+
+@click.command(short_help="Undo a ban.")
+@_scope
+@_everywhere
+@json_option
+def unban(words: Sequence[str], everywhere: bool, as_json: bool) -> None:
+    """Undo the ban that was made with the same arguments, or end a candidate's suspension after crashes."""
+    id, candidate = _split(words, everywhere)
+    with Admin() as admin:
+        stored = None if id is None else admin.resolve(id)
+        changed = admin.unban(record_of(stored).key if stored else None, candidate)
+        done = f"Unbanned {candidate}." if changed else f"There was no such ban on {candidate}."
+        if stored is None:
+            _report_everywhere(admin, done, changed, as_json)
+            return
+        if is_banned(candidate, admin.bans_everywhere()):
+            note("It is banned everywhere, which `autotuned unban --all` undoes.")
+        _report(admin, stored, done, changed, as_json)
+
+
+@click.command(short_help="Remove records, so that their problems are searched again.")
+@click.argument("ids", nargs=-1, metavar="ID...|--all")
+@click.option("--all", "everything", is_flag=True, help="Every record.")
+@json_option
+def rm(ids: Sequence[str], everything: bool, as_json: bool) -> None:
+    """Remove records, so that their problems are searched again. Pins and bans stay."""
+    if bool(ids) == everything:
+        raise click.UsageError("give either the ids of records or --all")
+    with Admin() as admin:
+        keys = {record_of(admin.resolve(id)).key for id in ids}
+        removed = admin.remove(None) if everything else sum(map(admin.remove, keys))
+    if as_json:
+        print_json({"removed": removed})
+    else:
+        say(f"Removed {counted(removed, 'record')}.")
+
+
+def _split(words: Sequence[str], everywhere: bool) -> tuple[str | None, str]:
+    if len(words) != 2 - everywhere or not (candidate := words[-1].strip().strip("/")):
+        raise click.UsageError("give ID CANDIDATE, or --all CANDIDATE")
+    return None if everywhere else words[0], candidate
+
+
+def _matching(stored: Stored, candidate: str) -> list[Trial]:
+    return [trial for trial in record_of(stored).trials if is_banned(trial.name, [candidate])]
+
+
+def _named(stored: Stored, candidate: str) -> list[Trial]:
+    if not (matches := _matching(stored, candidate)):
+        id = record_of(stored).key.id
+        raise ArgumentError(f"{id} has no candidate {candidate!r}; `autotuned explain {id}` lists those it has")
+    return matches
+
+
+def _report(admin: Admin, before: Stored, done: str, changed: bool, as_json: bool) -> None:
+    summary = summarise(admin.resolve(record_of(before).key.digest.hex()))
+    if as_json:
+        print_json(vars(summary) | {"changed": changed})
+    elif summary.winner:
+        say(f"{done} {summary.id} runs {summary.winner}, in {duration(summary.time_us)}.")
+    else:
+        say(f"{done} {summary.id} has no timed candidate left, so it counts as untuned.")
+
+
+def _report_everywhere(admin: Admin, done: str, changed: bool, as_json: bool) -> None:
+    if as_json:
+        print_json({"bans": sorted(admin.bans_everywhere()), "changed": changed})
+    else:
+        say(done)

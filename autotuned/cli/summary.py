@@ -1,0 +1,68 @@
+"""A record as the commands report it. Its fields are those of their JSON."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from autotuned.cache.key import Key
+from autotuned.cache.record import Record, Stored, Trial
+from autotuned.control.limits import workspace_limit
+from autotuned.ops.captions import caption
+from autotuned.search.choice import rank
+
+
+@dataclass
+class Summary:
+    id: str
+    group: str
+    problem: Mapping[str, Any]
+    winner: str | None  # None when bans and the workspace limit leave no candidate
+    time_us: float | None
+    workspace: int | None
+    heuristic: str | None
+    heuristic_us: float | None
+    framework_us: float | None  # PyTorch's own kernel, where it was timed
+    model: str
+    library: str
+    deterministic: bool
+    pin: str | None
+    bans: list[str]
+
+    @property
+    def caption(self) -> str:
+        return caption(self.group, self.problem) + " deterministic" * self.deterministic
+
+
+def record_of(stored: Stored) -> Record:
+    assert stored.record is not None
+    return stored.record
+
+
+def choice_of(stored: Stored) -> Trial | None:
+    """What a job with this command's settings, and with PyTorch if its kernel was timed, would run."""
+    return next(iter(rank(stored, workspace_limit())), None)
+
+
+def summarise(stored: Stored) -> Summary:
+    return summarise_choice(record_of(stored).key, stored, choice_of(stored))
+
+
+def summarise_choice(key: Key, stored: Stored, choice: Trial | None) -> Summary:
+    record = stored.record or Record(key)
+    timed = [trial for trial in record.trials if trial.rejected is None]
+    return Summary(
+        id=key.id,
+        group=key.group,
+        problem=key.problem,
+        winner=choice.name if choice else None,
+        time_us=choice.time_us if choice else None,
+        workspace=choice.workspace if choice else None,
+        heuristic=record.heuristic,
+        heuristic_us=next((trial.time_us for trial in timed if trial.name == record.heuristic), None),
+        framework_us=min((trial.time_us for trial in timed if trial.framework), default=None),
+        model=key.device,
+        library=key.library,
+        deterministic=key.deterministic,
+        pin=stored.pin,
+        bans=sorted(stored.bans),
+    )
