@@ -5,10 +5,15 @@ from collections.abc import Sequence
 
 from autotuned.backends.device import Device
 from autotuned.backends.plan import Family
+from autotuned.rewrites.products import Im2col, Patches, Pointwise
+from autotuned.rewrites.reposed import OtherLayout, PaddedChannels, SpaceToDepth
 from autotuned.rewrites.unfused import Unfused
+
+_REWRITES = (Pointwise, Patches, Im2col, SpaceToDepth, PaddedChannels, OtherLayout)
 
 
 @functools.cache
 def offered_families(device: Device) -> Sequence[Family]:
     """The backend's own families, then the rewrites: the order in which their guesses are preferred."""
-    return [*device.families, Unfused(device.families)]
+    whole = [*device.families, *(rewrite(device.families) for rewrite in _REWRITES)]
+    return [*whole, Unfused(whole)]

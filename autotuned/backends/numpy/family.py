@@ -9,6 +9,7 @@ from autotuned.backends.device import host_array
 from autotuned.backends.numpy.batch_norm import batch_norm
 from autotuned.backends.numpy.convolution import convolve, finish
 from autotuned.backends.numpy.matmul import matmul
+from autotuned.backends.numpy.rearrange import rearrange, total
 from autotuned.backends.plan import Artifacts, Candidate, Family, Plan, Task
 from autotuned.errors import BackendError, OutOfMemory
 from autotuned.ops.batch_norm_problem import BatchNormProblem
@@ -17,6 +18,7 @@ from autotuned.ops.dtypes import Array
 from autotuned.ops.finish import Finish
 from autotuned.ops.matmul_problem import MatmulProblem
 from autotuned.ops.problem import Computation, Scalars
+from autotuned.ops.rearrange import Rearrange, Total
 
 _Kernel = Callable[[Any, Mapping[int, Array], Scalars], None]
 _KERNELS: dict[type, _Kernel] = {
@@ -24,6 +26,8 @@ _KERNELS: dict[type, _Kernel] = {
     Finish: finish,
     BatchNormProblem: batch_norm,
     MatmulProblem: matmul,
+    Rearrange: rearrange,
+    Total: total,
 }
 _DETAIL = "chunked"
 
@@ -56,13 +60,13 @@ class NumpyFamily(Family):
     name = "numpy.v1"
 
     def __init__(self, last_resort: bool) -> None:
-        """`last_resort`: oneDNN is there, and is faster at everything but float64, which it lacks, and BLAS."""
+        """`last_resort`: oneDNN is there, and is faster at all that it has, except BLAS."""
         self._last_resort = last_resort
 
     def candidates(self, task: Task) -> Iterator[Candidate]:
         if type(task.computation) in _KERNELS:
             double = any(operand and operand.dtype == "float64" for operand in task.computation.operands)
-            competitive = double or isinstance(task.computation, MatmulProblem)
+            competitive = double or isinstance(task.computation, MatmulProblem | Rearrange | Total)
             yield Candidate(_DETAIL, last_resort=self._last_resort and not competitive)
 
     def build(self, task: Task, detail: str, artifacts: Artifacts) -> Plan:

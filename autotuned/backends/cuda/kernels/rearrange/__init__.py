@@ -1,0 +1,1 @@
+"""The copies and sums that rewrites put around other kernels."""

@@ -1,0 +1,81 @@
+"""Every form of every rewrite against the float64 reference, whether or not it would be offered."""
+
+import dataclasses
+
+import pytest
+
+from autotuned.backends.plan import Task
+from autotuned.errors import BackendError
+from autotuned.ops.convolution import DIRECTIONS, Epilogue
+from autotuned.rewrites import inner
+from autotuned.rewrites.folding import Folding
+from autotuned.rewrites.products import Patches
+from autotuned.rewrites.reposed import OtherLayout, SpaceToDepth
+from tests.support.plans import check_plan
+from tests.support.problems import pick, random_convolution
+
+every_direction = pytest.mark.parametrize("direction", DIRECTIONS)
+both_layouts = pytest.mark.parametrize("channels_last", [False, True])
+
+
+def check_forms(device, rng, rewrite, draw, on_cpu=40, on_gpu=3):
+    """`draw` gives a convolution and a form; those that don't go together are drawn again."""
+    family, left = rewrite(device.families), on_cpu if device.name == "cpu" else on_gpu
+    while left:
+        conv, form = draw()
+        if not (recipe := family.recipe(conv, form)):
+            continue
+        cores = inner.guessed(device.families, Task(recipe.core, device))
+        core = min(cores, key=lambda core: core.compiles and not core.last_resort)
+        plan = family.build(Task(conv, device), f"{form}/{core.detail}", {})
+        check_plan(device, plan, conv, rng, f"{form}/{core.detail}")
+        left -= 1
+
+
+@both_layouts
+@every_direction
+def test_any_folding_gives_the_same_convolution(device, rng, direction, channels_last):
+    def draw():
+        conv = random_convolution(rng, direction=direction, channels_last=channels_last)
+        axes = (*(pick(rng, "k", "u", "1") for _ in range(conv.rank - 1)), pick(rng, "k", "u", "1", "2", "3", "4"))
+        return conv, str(Folding(axes, pick(rng, 1, 4, 8, 16), pick(rng, False, True, True)))
+
+    check_forms(device, rng, SpaceToDepth, draw)
+
+
+@both_layouts
+@every_direction
+def test_unrolled_windows_are_a_matmul(device, rng, direction, channels_last):
+    def draw():
+        conv = random_convolution(rng, direction=direction, channels_last=channels_last)
+        folding = Folding(("u",) * conv.rank, pick(rng, 1, 8), pick(rng, False, True))
+        return conv, f"{folding}{pick(rng, '', '.s2', '.s3') if direction == 'backward_weight' else ''}"
+
+    check_forms(device, rng, Patches, draw)
+
+
+@both_layouts
+def test_a_matmul_adds_the_bias_itself(device, rng, channels_last):
+    def draw():
+        conv = random_convolution(rng, direction="forward", channels_last=channels_last, epilogue=Epilogue(bias=True))
+        return conv, str(Folding(("u",) * conv.rank, pick(rng, 1, 8)))
+
+    check_forms(device, rng, Patches, draw, 10, 2)
+
+
+@both_layouts
+@every_direction
+def test_the_other_layout_takes_groups(device, rng, direction, channels_last):
+    def draw():
+        conv = random_convolution(rng, direction=direction, channels_last=channels_last)
+        return conv, str(Folding(("k",) * conv.rank, 1, not channels_last))
+
+    check_forms(device, rng, OtherLayout, draw, 15, 2)
+
+
+@pytest.mark.parametrize("form", ["", "uxu", "uxuxu.c8.nhwc", "kxu.c8.nhwc", "uxu.c7.nhwc", "uxu.c8.nhwc.s0"])
+def test_a_form_that_does_not_fit_is_refused(device, rng, form):
+    conv = random_convolution(rng, 2, direction="forward")
+    conv = dataclasses.replace(conv, groups=1, w=(conv.w[0], conv.x[1], *conv.w[2:]))
+    with pytest.raises(BackendError, match="form"):
+        Patches(device.families).build(Task(conv, device), f"{form}/any/kernel", {})
