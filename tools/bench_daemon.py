@@ -4,12 +4,10 @@ import contextlib
 import multiprocessing
 import random
 import statistics
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing.synchronize import Barrier
-from pathlib import Path
 from typing import TypeVar
 
 import click
@@ -19,7 +17,7 @@ from autotuned.cache import admin, codec, snapshot
 from autotuned.cache.client import Client
 from autotuned.cache.entry import Entry, seal
 from autotuned.cache.usage import GroupUsage, StepUsage
-from autotuned.control import settings
+from tools.scratch_store import scratch_store
 from tools.synthetic import make_key, make_record
 
 T = TypeVar("T")
@@ -91,21 +89,16 @@ def _measure_many_clients(records: int, clients: int, seconds: float) -> None:
 @click.option("--clients", type=click.IntRange(1), default=64)
 @click.option("--seconds", type=click.FloatRange(0.1), default=5.0)
 def main(records: int, trials: int, clients: int, seconds: float) -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        unset = dict.fromkeys(("AUTOTUNED_REMOTE", "AUTOTUNED_SNAPSHOT", "AUTOTUNED_FROZEN"))
-        settings.update({"AUTOTUNED_DIR": scratch, **unset})
-        source, copy = Path(scratch, "source"), Path(scratch, "copy")
+    with scratch_store() as scratch:
+        source, copy = scratch / "source", scratch / "copy"
         snapshot.write(source, _entries(records, trials))
         print(f"{records} records of {trials} candidates, {source.stat().st_size / 1e6:.0f} MB")
-        try:
-            with admin.Admin() as cache:
-                print(f"import                                {_seconds(cache.import_, [source]):8.2f} s")
-                print(f"export                                {_seconds(cache.export, copy):8.2f} s")
-                print(f"the daemon's heap after both          {_heap_megabytes():8.1f} MB")
-            _measure_one_client(records)
-            _measure_many_clients(records, clients, seconds)
-        finally:
-            admin.stop()
+        with admin.Admin() as cache:
+            print(f"import                                {_seconds(cache.import_, [source]):8.2f} s")
+            print(f"export                                {_seconds(cache.export, copy):8.2f} s")
+            print(f"the daemon's heap after both          {_heap_megabytes():8.1f} MB")
+        _measure_one_client(records)
+        _measure_many_clients(records, clients, seconds)
 
 
 if __name__ == "__main__":

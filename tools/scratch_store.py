@@ -16,6 +16,8 @@ def scratch_store(kept: Path | None = None) -> Iterator[Path]:
         directory = kept or Path(temporary)
         directory.mkdir(parents=True, exist_ok=True)
         os.environ["AUTOTUNED_DIR"] = str(directory / "store")
+        for name in ("AUTOTUNED_REMOTE", "AUTOTUNED_SNAPSHOT", "AUTOTUNED_FROZEN"):
+            os.environ.pop(name, None)
         try:
             yield directory
         finally:

@@ -25,6 +25,7 @@ from autotuned.errors import ArgumentError, Error
 _REPLY_S = 30
 _STATUS_S = 3
 _STOP_S = 15
+_RETRY_PAUSES_S = (0.01, 0.1, 0.5)
 
 
 class Platform(NamedTuple):
@@ -207,12 +208,14 @@ class Admin:
 
     def _ask(self, *message: Any) -> Any:
         with _explained(self._location):
-            try:
-                return self._exchange(message)
-            except ConnectionError:  # the daemon was on its way out, and every request can be repeated
+            for pause_s in _RETRY_PAUSES_S:
+                # The daemon was on its way out, and every request can be repeated.
+                with contextlib.suppress(ConnectionError):
+                    return self._exchange(message)
                 self.close()
+                time.sleep(pause_s)  # a dying process's socket takes connections a moment longer
                 self._location = current_location(create=True)
-                return self._exchange(message)
+            return self._exchange(message)
 
     def _exchange(self, message: tuple[Any, ...]) -> Any:
         if not self._connection:

@@ -47,7 +47,8 @@ def configured_directory() -> Path:
     base = os.environ.get("XDG_CACHE_HOME", "")
     default = os.path.join(base if os.path.isabs(base) else "~/.cache", "autotuned")
     directory = os.path.expanduser(settings.get("AUTOTUNED_DIR") or default)
-    return Path("/nonexistent", directory) if directory.startswith("~") else Path(os.path.abspath(directory))
+    # Without a home, a path that not even root can create sends the store to a temporary directory.
+    return Path(os.devnull, directory) if directory.startswith("~") else Path(os.path.abspath(directory))
 
 
 def is_url(remote: str) -> bool:

@@ -1,0 +1,116 @@
+import dataclasses
+import os
+import random
+import threading
+from pathlib import Path
+
+import lmdb
+import pytest
+
+from autotuned.cache import admin, codec
+from autotuned.cache.client import Client
+from autotuned.cache.entry import pack
+from tests.support.daemons import command, connected, eventually, kill_daemon, serve, terminate
+from tests.support.stores import by_key, fill, stored_records
+from tools.synthetic import make_key, make_record
+
+
+def stopped_store(records):
+    fill(records)
+    admin.stop()
+    return Path(admin.status()["store"], "data.mdb")
+
+
+def test_the_store_grows_by_itself():
+    records = [dataclasses.replace(make_record(index), artifacts={"plan": bytes(1 << 20)}) for index in range(40)]
+    assert stopped_store(records).stat().st_size > 40 << 20
+    assert connected().lookup(make_key(39)).record == records[39]
+
+
+def test_the_bound_takes_the_oldest_unused_records_and_no_override():
+    daemon, client = serve("--max-records", 10), connected()
+    client.ban(make_key(1), "a/1")
+    fill([make_record(0)])
+    for index in range(1, 30):
+        client.lookup(make_key(0))
+        fill([make_record(index)])
+    assert stored_records().keys() == set(map(make_key, [0, *range(21, 30)]))
+    assert client.lookup(make_key(1)).bans == {"a/1"}
+    terminate(daemon)
+    serve("--max-records", 3)
+    eventually(lambda: admin.status()["records"] == 3)
+
+
+def test_a_store_of_a_later_format_is_left_alone(caplog):
+    path = stopped_store([make_record(0)])
+    environment = lmdb.open(str(path.parent), max_dbs=1, lock=False, lib_version=0)
+    with environment, environment.begin(environment.open_db(b"meta"), write=True) as transaction:
+        transaction.put(b"format", pack(2))
+    before = path.read_bytes()
+    assert "has format 2, and this release reads 1; upgrade" in command("start").stderr
+    assert Client().submit(make_record(1)).record == make_record(1)
+    assert "goes on without its shared cache" in caplog.text
+    assert path.read_bytes() == before
+
+
+def test_a_damaged_record_is_a_miss_until_it_is_searched_again():
+    path, blob = stopped_store(map(make_record, range(3))), codec.encode_record(make_record(1)).blob
+    path.write_bytes(path.read_bytes().replace(blob, blob[:-1] + b"?"))
+    client = connected()
+    assert [client.lookup(make_key(index)).record for index in range(3)] == [make_record(0), None, make_record(2)]
+    assert len(stored_records()) == 2
+    assert client.submit(make_record(1, seed=1)).record == make_record(1, seed=1)
+    assert admin.status()["records"] == len(stored_records()) == 3
+
+
+DAMAGE = {
+    "header": lambda data: bytes(8192) + data[8192:],
+    "cut short": lambda data: data[: len(data) // 2],
+    "page headers": lambda data: (
+        data[:8192] + b"".join(b"\xff" * 16 + data[at + 16 : at + 4096] for at in range(8192, len(data), 4096))
+    ),
+    "noise": lambda data: data[: len(data) // 2] + random.Random(0).randbytes(len(data) - len(data) // 2),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_store_is_set_aside_and_named_and_its_whole_records_survive(damage, caplog):
+    records = [make_record(index) for index in range(300)]
+    path = stopped_store(records)
+    path.write_bytes(damaged := DAMAGE[damage](path.read_bytes()))
+    whole = by_key(record for record in records if codec.encode_record(record).blob in damaged)
+    assert len(whole) > 100
+    connected()
+    assert stored_records() == whole
+    (aside,) = path.parent.parent.glob("damaged-*.mdb")
+    assert aside.read_bytes() == damaged
+    assert f"set aside as {aside}" in caplog.text
+
+
+def test_a_file_that_is_cut_short_under_a_running_daemon_is_set_aside():
+    fill(map(make_record, range(300)))
+    path, client = Path(admin.status()["store"], "data.mdb"), connected()
+    os.truncate(path, path.stat().st_size // 2)
+    eventually(lambda: client.lookup(make_key(0)) and list(path.parent.parent.glob("damaged-*.mdb")))
+    assert 100 < len(stored_records()) < 300
+
+
+def test_a_daemon_killed_while_it_writes_keeps_all_that_it_acknowledged():
+    acknowledged, done = [], threading.Event()
+
+    def write():
+        while not done.is_set():
+            fill(records := [make_record(len(acknowledged) + index) for index in range(20)])
+            acknowledged.extend(records)
+
+    (writer := threading.Thread(target=write)).start()
+    try:
+        for _ in range(4):
+            enough = len(acknowledged) + 40
+            eventually(lambda enough=enough: len(acknowledged) > enough)
+            kill_daemon()
+    finally:
+        done.set()
+        writer.join()
+    assert stored_records() == by_key(acknowledged)
+    assert not admin.status()["warnings"]
