@@ -4,8 +4,12 @@ BIN := $(VENV)/bin
 # cython-lint looks for pycodestyle there.
 export PATH := $(abspath $(BIN)):$(PATH)
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard pyx/*)
+DEMO_VENV := .venv-demo
+# cu12 or cu13 where there is an NVIDIA GPU, by the newest CUDA that its driver runs.
+GPU_EXTRA = $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9]*\).*/\1/p' \
+	| awk '{ print ($$1 < 13 ? ",cu12" : ",cu13"); exit }')
 
-.PHONY: test lint abi clean
+.PHONY: test lint abi demo clean
 
 test: lint
 	$(BIN)/python -m pytest -q
@@ -19,10 +23,19 @@ lint: $(VENV)/installed
 abi: $(VENV)/installed
 	tools/check_headers.sh $(BIN)/python
 
+demo: $(DEMO_VENV)/installed
+	@$(DEMO_VENV)/bin/python -m tools.demo
+	@echo "The command is in $(DEMO_VENV)/bin."
+
+$(DEMO_VENV)/installed: $(BUILD_INPUTS)
+	$(PYTHON) -m venv $(DEMO_VENV)
+	$(DEMO_VENV)/bin/pip install -q -e '.[cpu$(GPU_EXTRA)]'
+	touch $@
+
 $(VENV)/installed: $(BUILD_INPUTS)
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q -e '.[dev]'
 	touch $@
 
 clean:
-	rm -rf $(VENV) build dist *.egg-info autotuned/_native/*.so
+	rm -rf $(VENV) $(DEMO_VENV) build dist *.egg-info autotuned/_native/*.so

@@ -29,6 +29,10 @@ class Outcome:
     searched: bool
     error: str | None
 
+    @property
+    def source(self) -> str:
+        return "searched" if self.searched else "cached"
+
 
 class _Worker:
     def __init__(self, share: int, device: str, variables: dict[str, str], fruitless: int) -> None:

@@ -1,5 +1,6 @@
 """`autotuned explain`."""
 
+import dataclasses
 import json
 import shlex
 from typing import Any
@@ -9,8 +10,9 @@ import click
 from autotuned.cache.admin import Admin
 from autotuned.cache.key import Key
 from autotuned.cache.record import Stored, Trial
-from autotuned.cli.output import counted, duration, json_option, print_json, print_table, ratio, say, size
+from autotuned.cli.output import counted, duration, json_option, print_json, ratio, say, size
 from autotuned.cli.summary import Summary, choice_of, record_of, summarise
+from autotuned.cli.table import print_table
 from autotuned.control.limits import workspace_limit
 from autotuned.search.choice import is_banned, rank
 
@@ -38,7 +40,7 @@ def explain(id: str, as_json: bool) -> None:
     say(f"{counted(len(trials), 'candidate')}, searched in {record.search_seconds:.2f} s")
     say()
     header = ("candidate", "time", "spread", "host time", "workspace", "vs heuristic", "remarks")
-    print_table(header, [_row(trial, stored, summary) for trial in trials], numeric=header[1:-1])
+    print_table(header, [_row(trial, stored, summary) for trial in trials], numeric=header[1:-1], fold="time")
     say()
     say(reason)
     if summary.winner and summary.winner == summary.heuristic:
@@ -82,12 +84,12 @@ def _why(stored: Stored) -> str:
 
 def _candidate(trial: Trial, stored: Stored, summary: Summary) -> dict[str, Any]:
     times = {name: None if trial.rejected else getattr(trial, name) for name in ("time_us", "spread_us", "host_us")}
-    compared = summary.heuristic_us and times["time_us"]
+    speedup = summary.heuristic_us / trial.time_us if summary.heuristic_us and times["time_us"] else None
     return {
         "name": trial.name,
         **times,
         "workspace": trial.workspace,
-        "speedup_over_heuristic": summary.heuristic_us / trial.time_us if summary.heuristic_us and compared else None,
+        "speedup_over_heuristic": speedup,
         "framework": trial.framework,
         "rejected": _obstacle(trial, stored),
     }
@@ -103,6 +105,10 @@ def _row(trial: Trial, stored: Stored, summary: Summary) -> list[str]:
     return [trial.name, *times, size(trial.workspace), ratio(summary.heuristic_us, trial.time_us), remark]
 
 
+def _is_default(value: object, default: object) -> bool:
+    return set(value) == {default} if isinstance(value, tuple) else value == default
+
+
 def _reproduction(key: Key) -> str | None:
     """None for a user's function, whose code only their program has."""
     from autotuned.cli.devices import threads_of
@@ -110,8 +116,8 @@ def _reproduction(key: Key) -> str | None:
 
     if key.group not in PROBLEM_TYPES:
         return None
-    known = PROBLEM_TYPES[key.group].__dataclass_fields__
-    fields = {name: value for name, value in key.problem.items() if name not in known or value != known[name].default}
+    defaults = {field.name: field.default for field in dataclasses.fields(PROBLEM_TYPES[key.group])}
+    fields = {name: value for name, value in key.problem.items() if not _is_default(value, defaults.get(name))}
     workload = json.dumps({"group": key.group, "problem": fields}, separators=(",", ":"))
     threads = threads_of(key.device)
     variables = ["AUTOTUNED_POLICY=SEARCH_DB_UPDATE", *[f"OMP_NUM_THREADS={threads}"] * bool(threads)]

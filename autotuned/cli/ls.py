@@ -8,8 +8,9 @@ import click
 
 from autotuned.cache.admin import Admin
 from autotuned.cache.snapshot import Snapshot
-from autotuned.cli.output import counted, duration, json_option, note, print_table, ratio
+from autotuned.cli.output import counted, duration, json_option, note, ratio
 from autotuned.cli.summary import Summary, record_of, summarise
+from autotuned.cli.table import print_table
 
 
 @click.command()
@@ -39,8 +40,8 @@ def _stream_json(summaries: Iterable[Summary]) -> None:
 def _print_records(summaries: Iterable[Summary], hint: str) -> None:
     rows = [
         [
-            *(summary.id, summary.caption, summary.winner or "(none allowed)", duration(summary.time_us)),
-            *(ratio(summary.heuristic_us, summary.time_us), _overrides(summary), f"{summary.model}; {summary.library}"),
+            *(summary.id, summary.caption, duration(summary.time_us), ratio(summary.heuristic_us, summary.time_us)),
+            *(_overrides(summary), summary.winner or "(none allowed)", f"{summary.model}; {summary.library}"),
         ]
         for summary in summaries
     ]
@@ -48,9 +49,9 @@ def _print_records(summaries: Iterable[Summary], hint: str) -> None:
         note(f"No records; {hint}." if hint else "No records.")
         return
     rows.sort(key=lambda row: (row[-1], row[1]))
-    header = ["id", "problem", "winner", "time", "gain", "overrides", "device"]
+    header = ["id", "problem", "time", "gain", "overrides", "winner", "device"]
     platforms = {row[-1] for row in rows}
-    print_table(header[:-1] if len(platforms) == 1 else header, rows, numeric={"time", "gain"})
+    print_table(header[:-1] if len(platforms) == 1 else header, rows, numeric={"time", "gain"}, fold="time")
     note(counted(len(rows), "record") + (f" for {rows[0][-1]}." if len(platforms) == 1 else "."))
 
 

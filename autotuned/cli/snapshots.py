@@ -8,8 +8,9 @@ import click
 from autotuned.cache.admin import Admin
 from autotuned.cache.snapshot import Snapshot
 from autotuned.cli.changes import Change, compare
-from autotuned.cli.output import counted, duration, json_option, print_json, print_table, ratio, say
+from autotuned.cli.output import counted, duration, json_option, print_json, ratio, say
 from autotuned.cli.summary import Summary, summarise
+from autotuned.cli.table import print_table
 
 
 @click.command()
@@ -81,7 +82,8 @@ def diff(a: str, b: str, threshold: float, as_json: bool) -> None:
     rows += [_lone_row("only in A", summary) for summary in found.only_in_a]
     rows += [_lone_row("only in B", summary) for summary in found.only_in_b]
     if rows:
-        print_table(("change", "id", "problem", "winner", "time", "speed", "library"), rows, numeric={"time", "speed"})
+        header = ("change", "id", "problem", "time", "speed", "library", "winner")
+        print_table(header, rows, numeric={"time", "speed"}, fold="time")
         say()
     alone_text = f"{len(found.only_in_a):,} only in {a}, {len(found.only_in_b):,} only in {b}"
     say(f"{len(found.changed):,} changed, {found.unchanged:,} unchanged, {alone_text}.")
@@ -95,8 +97,8 @@ def _changed_row(change: Change) -> list[str]:
     a, b = change
     kind = "winner" if a.winner != b.winner else "slower" if change.speed < 1 else "faster"
     times = _arrow(duration(a.time_us), duration(b.time_us)), ratio(a.time_us, b.time_us)
-    return [kind, b.id, b.caption, _arrow(a.winner, b.winner), *times, _arrow(a.library, b.library)]
+    return [kind, b.id, b.caption, *times, _arrow(a.library, b.library), _arrow(a.winner, b.winner)]
 
 
 def _lone_row(kind: str, summary: Summary) -> list[str]:
-    return [kind, summary.id, summary.caption, summary.winner or "", duration(summary.time_us), "", summary.library]
+    return [kind, summary.id, summary.caption, duration(summary.time_us), "", summary.library, summary.winner or ""]

@@ -14,6 +14,7 @@ from autotuned.cli.crew import Crew, Outcome
 from autotuned.cli.output import counted, duration, note, printable, ratio, say
 from autotuned.cli.shares import Share
 from autotuned.cli.summary import Summary
+from autotuned.cli.table import print_table
 from autotuned.workloads.workload import Item, Workload
 
 _LOG_INTERVAL_S = 15
@@ -27,7 +28,7 @@ def list_problems(shares: list[Share], workload: Workload, devices: list[str], a
         output.print_json(_heading(devices, workload, 0) | {"problems": problems})
     elif items:
         rows = [(item.name, str(item.problem), f"{item.count:,}") for item in items]
-        output.print_table(("name", "problem", "count"), rows, numeric={"count"})
+        print_table(("name", "problem", "count"), rows, numeric={"count"})
 
 
 def run(shares: list[Share], workload: Workload, devices: list[str], as_json: bool) -> None:
@@ -105,22 +106,22 @@ def _run_with_progress(crew: Crew, devices: list[str], on_remark: Callable[[str]
 
 
 def _entry(outcome: Outcome, summary: Summary) -> dict[str, Any]:
-    item, source = outcome.item, "searched" if outcome.searched else "cached"
+    item = outcome.item
     posed = {"problem": item.problem.stored_fields(), "name": item.name, "count": item.count}
-    return vars(summary) | posed | {"device": outcome.device, "source": source}
+    return vars(summary) | posed | {"device": outcome.device, "source": outcome.source}
 
 
 def _print_winners(tuned: list[tuple[Outcome, Summary]], several_devices: bool) -> None:
-    header = ("id", "name", "problem", "device", "winner", "time", "heuristic", "gain", "vs PyTorch", "source")
+    header = ("id", "name", "problem", "device", "time", "heuristic", "gain", "vs PyTorch", "source", "winner")
     rows = [
         (
-            *(summary.id, outcome.item.name, summary.caption, outcome.device * several_devices, summary.winner or ""),
+            *(summary.id, outcome.item.name, summary.caption, outcome.device * several_devices),
             *(duration(summary.time_us), duration(summary.heuristic_us), ratio(summary.heuristic_us, summary.time_us)),
-            *(ratio(summary.framework_us, summary.time_us), "searched" if outcome.searched else "cached"),
+            *(ratio(summary.framework_us, summary.time_us), outcome.source, summary.winner or ""),
         )
         for outcome, summary in tuned
     ]
-    output.print_table(header, rows, numeric=header[5:9])
+    print_table(header, rows, numeric=header[4:8], fold="device")
     say()
 
 

@@ -71,7 +71,10 @@ def _add(entry: Any, workload: Workload) -> None:
         problem = PROBLEM_TYPES[group](**fields)
     except TypeError as error:
         raise ArgumentError(str(error).replace(".__init__()", "")) from None
-    workload.add([problem])
+    if any(operand and not operand.size for operand in problem.operands):
+        workload.skip("problems with an empty tensor")
+    else:
+        workload.add([problem])
 
 
 def _group_of(fields: dict[str, Any]) -> str:
