@@ -218,6 +218,7 @@ cdef class Launch:
 
     cdef Context context
     cdef cu.cuLaunchKernel_t launch
+    cdef cu.cuLaunchCooperativeKernel_t launch_cooperative
     cdef void* function
     cdef unsigned int grid[3]
     cdef unsigned int block[3]
@@ -227,11 +228,15 @@ cdef class Launch:
     cdef uintptr_t values[MOST_ARGUMENTS]
     cdef list constants
 
-    def __init__(self, Context context, uintptr_t function, grid, block, unsigned int shared_bytes, arguments):
+    def __init__(
+        self, Context context, uintptr_t function, grid, block, unsigned int shared_bytes, arguments, cooperative=False
+    ):
         if len(arguments) > MOST_ARGUMENTS:
             raise ValueError(f"a kernel takes at most {MOST_ARGUMENTS} arguments")
         self.context = context
         self.launch = <cu.cuLaunchKernel_t>context.driver.find("cuLaunchKernel")
+        if cooperative:
+            self.launch_cooperative = <cu.cuLaunchCooperativeKernel_t>context.driver.find("cuLaunchCooperativeKernel")
         self.function = <void*>function
         self.grid, self.block, self.shared_bytes = grid, block, shared_bytes
         self.count = len(arguments)
@@ -261,9 +266,15 @@ cdef class Launch:
                 addresses[index] = <void*>self.values[index]
         with nogil:
             previous = enter(&self.context.switch)
-            status = self.launch(
-                self.function, self.grid[0], self.grid[1], self.grid[2], self.block[0], self.block[1], self.block[2],
-                self.shared_bytes, <void*>stream, addresses, NULL
-            )
+            if self.launch_cooperative != NULL:
+                status = self.launch_cooperative(
+                    self.function, self.grid[0], self.grid[1], self.grid[2], self.block[0], self.block[1],
+                    self.block[2], self.shared_bytes, <void*>stream, addresses
+                )
+            else:
+                status = self.launch(
+                    self.function, self.grid[0], self.grid[1], self.grid[2], self.block[0], self.block[1],
+                    self.block[2], self.shared_bytes, <void*>stream, addresses, NULL
+                )
             leave(&self.context.switch, previous)
         self.context.driver.check(status, "launching a kernel")

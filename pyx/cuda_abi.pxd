@@ -32,3 +32,7 @@ ctypedef int (*cuLaunchKernel_t)(
     void*, unsigned int, unsigned int, unsigned int, unsigned int, unsigned int, unsigned int, unsigned int,
     void*, void**, void**
 ) noexcept nogil
+ctypedef int (*cuLaunchCooperativeKernel_t)(
+    void*, unsigned int, unsigned int, unsigned int, unsigned int, unsigned int, unsigned int, unsigned int,
+    void*, void**
+) noexcept nogil

@@ -1,10 +1,11 @@
 """Training batch norm on a GPU with L2 flushed: PyTorch's kernel, cuDNN's best and ours, beside the memory floor.
 
-python -m tools.bench_batch_norm [--models --no-cudnn] [--candidates]
+python -m tools.bench_batch_norm [--models] [--no-cudnn] [--candidates]
 """
 
 import itertools
 import statistics
+from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -37,6 +38,8 @@ MODEL_LAYERS = {
     14: (64, 80, 96, 112, 192, 240, 256, 384, 480, 512, 576, 672, 1024),
     7: (160, 192, 320, 512, 576, 672, 960, 1152, 1280, 2048),
 }
+# What a candidate's name has for each.
+_FORMS = {"cooperative launches": "-x", "hints for L2": "-l"}
 
 
 def _plans(family: Family, task: Task, pool: ThreadPoolExecutor) -> dict[str, Plan]:
@@ -48,7 +51,7 @@ def _plans(family: Family, task: Task, pool: ThreadPoolExecutor) -> dict[str, Pl
                 return None  # it lists configurations that it cannot build
             raise
 
-    details = [candidate.detail for candidate in family.candidates(task)]
+    details = [candidate.detail for candidate in family.candidates(task) if not candidate.last_resort]
     return {detail: plan for detail, plan in zip(details, pool.map(build, details), strict=True) if plan}
 
 
@@ -128,7 +131,7 @@ def main(models: bool, batch: int | None, only: tuple[str, ...], cudnn: bool, ca
         built = list(listers.map(build, problems.values()))
 
     click.echo(f"{'':39}{'floor':>7}{'PyTorch':>8}{'cuDNN':>7}{'ours':>7}{'/floor':>7}{'first':>6}")
-    gaps = []
+    gaps, regrets = [], defaultdict[str, list[float]](list)
     for (label, problem), families in zip(problems.items(), built, strict=True):
         pytorch, (own, vendors) = _measure(problem, families)
         moved = sum(operand.nbytes for operand in problem.operands if operand)
@@ -139,6 +142,10 @@ def main(models: bool, batch: int | None, only: tuple[str, ...], cudnn: bool, ca
         click.echo(f"{label:39}{floor:7.1f}{pytorch:8.1f}{rival}{own[best]:7.1f}{gaps[-1]:7.2f}{first:6.2f}  {best}")
         if candidates:
             click.echo("    " + " ".join(f"{detail}={time:.1f}" for detail, time in own.items()))
+            for form, mark in _FORMS.items():
+                regrets[form].append(min(time for detail, time in own.items() if mark not in detail) / own[best])
+    for form, ratios in regrets.items():
+        click.echo(f"without {form}: {statistics.geometric_mean(ratios):.3f} times as long, at worst {max(ratios):.3f}")
     click.echo(f"ours over the floor: geometric mean {statistics.geometric_mean(gaps):.2f}, worst {max(gaps):.2f}")
 
 

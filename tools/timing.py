@@ -18,7 +18,8 @@ _SPIN_CYCLES = 300_000
 
 @functools.cache
 def _cache_filler() -> torch.Tensor:
-    return torch.empty(3 * torch.cuda.get_device_properties(0).L2_cache_size, dtype=torch.uint8, device="cuda")
+    """Thrice L2's size. It is read: lines left dirty would be written back on the next kernel's time."""
+    return torch.zeros(3 * torch.cuda.get_device_properties(0).L2_cache_size // 4, device="cuda")
 
 
 def _event() -> torch.cuda.Event:
@@ -28,7 +29,7 @@ def _event() -> torch.cuda.Event:
 
 
 def device_us(runs: Sequence[Run], repeats: int = 7, flush: bool = True, spins: int = 1) -> list[float]:
-    """Each run's median time on the device, from interleaved rounds; `flush` overwrites L2 before every call."""
+    """Each run's median time on the device, from interleaved rounds; `flush` empties L2 before every call."""
     for run in runs:
         run()
     timed: list[list[tuple[torch.cuda.Event, torch.cuda.Event]]] = [[] for _ in runs]
@@ -36,7 +37,7 @@ def device_us(runs: Sequence[Run], repeats: int = 7, flush: bool = True, spins: 
         for run, pairs in zip(runs, timed, strict=True):
             torch.cuda._sleep(spins * _SPIN_CYCLES)  # type: ignore[no-untyped-call]
             if flush:
-                _cache_filler().zero_()
+                _cache_filler().sum()
             start = _event()
             run()
             pairs.append((start, _event()))

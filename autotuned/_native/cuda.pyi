@@ -41,5 +41,6 @@ class Launch:
         block: Sequence[int],
         shared_bytes: int,
         arguments: Sequence[tuple[str, int | bytes]],
+        cooperative: bool = False,
     ) -> None: ...
     def run(self, pointers: Sequence[int], workspace: int, stream: int, scalars: Sequence[float]) -> None: ...

@@ -8,9 +8,10 @@ from contextlib import ExitStack
 
 import numpy as np
 import pytest
+import torch
 
 from autotuned.backends.cuda.kernels.batch_norm.family import BatchNormFamily
-from autotuned.backends.cuda.kernels.batch_norm.tiling import tilings
+from autotuned.backends.cuda.kernels.batch_norm.tiling import is_hopeless, tilings
 from autotuned.backends.cuda.kernels.direct import DirectFamily
 from autotuned.backends.cuda.kernels.divisor import Divisor
 from autotuned.backends.cuda.kernels.finish import FinishFamily
@@ -28,6 +29,7 @@ from tests.support.problems import DTYPES, random_batch_norm, random_convolution
 BATCH_NORM_SHAPES = {
     "aligned rows": ((9, 24, 29, 31), "NHWC"),
     "a short last tile": ((5, 296, 11, 13), "NHWC"),
+    "tiles in turns, the last with idle blocks": ((6, 136, 23, 19), "NHWC"),
     "folded rows": ((8, 3, 61, 67), "NHWC"),
     "rows that cannot be folded": ((3, 67, 19, 21), "NHWC"),
     "two dimensions": ((70, 1032), "NC"),
@@ -57,7 +59,7 @@ def device():
 def small_device(device):
     """Planned for as if it were small, so that tensors quick to check loop and overflow its shared memory."""
     small = copy.copy(device)
-    small.modules, small.processors = device.modules, 4
+    small.modules, small.processors, small.l2_bytes = device.modules, 4, 512 * 1024
     small.most_shared_bytes = min(device.most_shared_bytes, 160 * 1024)
     return small
 
@@ -96,6 +98,30 @@ def test_batch_norm_on_random_problems(device, dtype):
 def test_batch_norm_spread_over_the_whole_device(device, layout):
     problem = BatchNormProblem(input=(32, 8, 56, 56), layout=layout, dtype="bfloat16", training=True)
     check_batch_norm(device, problem, np.random.default_rng(0))
+
+
+def test_cooperative_batch_norm_gives_the_same_bits_from_graphs_on_two_streams(device):
+    problem = BatchNormProblem(
+        input=(32, 512, 28, 28), layout="NHWC", dtype="bfloat16", running_stats=False, training=True
+    )
+    plan = next(plan for detail, plan in plans(BatchNormFamily, device, problem).items() if "-x" in detail)
+    lanes = []
+    for _ in range(2):
+        torch.manual_seed(0)
+        tensors = [o and torch.randn(o.size, dtype=getattr(torch, o.dtype), device="cuda") for o in problem.operands]
+        pointers = [0 if tensor is None else tensor.data_ptr() for tensor in tensors]
+        workspace = torch.empty(plan.workspace, dtype=torch.uint8, device="cuda")
+        plan.run(pointers, workspace.data_ptr(), 0, problem.scalars)
+        expected, graph, stream = tensors[5].clone(), torch.cuda.CUDAGraph(), torch.cuda.Stream()
+        tensors[5].zero_()
+        with torch.cuda.graph(graph, stream=stream):
+            plan.run(pointers, workspace.data_ptr(), stream.cuda_stream, problem.scalars)
+        lanes.append((graph, stream, tensors, workspace))
+    for graph, stream, *_ in lanes * 5:
+        with torch.cuda.stream(stream):
+            graph.replay()
+    torch.cuda.synchronize()
+    assert all(torch.equal(tensors[5], expected) for _, _, tensors, _ in lanes)
 
 
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
@@ -149,12 +175,16 @@ def test_every_batch_norm_has_a_few_tilings_that_fit(shared_kib):
             BatchNormProblem(input=shape, layout=layout, dtype=dtype, direction=direction, training=True),
             132,
             shared_kib << 10,
+            50 << 20,
         )
-        assert len(listed) <= 12
+        assert len(listed) <= 15
+        assert not listed[0].across
+        assert not is_hopeless(listed[0], 132)
         assert any(tiling.workspace == 0 for tiling in listed)
         for tiling in listed:
             assert max(tiling.tile_channels, tiling.tile_columns) <= tiling.threads <= 512
             assert tiling.shared_bytes(sums=True) <= shared_kib << 10
+            assert tiling.across * tiling.parts <= 132
             assert tiling.rows * tiling.fold * shape[1] * tiling.plane == math.prod(shape)
 
 

@@ -94,9 +94,11 @@ class Module:
         block: Sequence[int],
         arguments: Sequence[Argument],
         shared_bytes: int = 0,
+        cooperative: bool = False,
     ) -> cuda.Launch:
-        function = self._function(kernel, shared_bytes)
-        return cuda.Launch(self._context, function, [*grid, 1, 1][:3], [*block, 1, 1][:3], shared_bytes, arguments)
+        """The blocks of a cooperative launch all run at once, so they may wait for each other."""
+        function, grid, block = self._function(kernel, shared_bytes), [*grid, 1, 1][:3], [*block, 1, 1][:3]
+        return cuda.Launch(self._context, function, grid, block, shared_bytes, arguments, cooperative)
 
     def resident_blocks(self, kernel: str, threads: int, shared_bytes: int = 0) -> int:
         """How many blocks one multiprocessor holds at once."""

@@ -4,7 +4,7 @@ import ctypes
 from typing import TYPE_CHECKING
 
 from autotuned._native.cuda import Launch
-from autotuned.backends.cuda.kernels.batch_norm.tiling import Tiling, needs_sums, tilings
+from autotuned.backends.cuda.kernels.batch_norm.tiling import Tiling, is_hopeless, needs_sums, tilings
 from autotuned.backends.cuda.kernels.divisor import Divisor
 from autotuned.backends.cuda.modules import KernelPlan, Module, Source, constant, pointer, scalar, workspace_at
 from autotuned.backends.plan import Artifacts, Candidate, Family, Plan, Task
@@ -13,6 +13,8 @@ from autotuned.ops.batch_norm_problem import BatchNormProblem
 
 if TYPE_CHECKING:
     from autotuned.backends.cuda.device import CudaDevice
+
+_NEVER = 2**31 - 1
 
 
 class _Schedule(ctypes.Structure):
@@ -23,10 +25,8 @@ class _Schedule(ctypes.Structure):
         ),
         ("body", Divisor),
         ("edge", ctypes.c_int64),
-        *(
-            (name, ctypes.c_int)
-            for name in ("rounds", "tile_channels", "tile_columns", "held", "training", "sums", "writes")
-        ),
+        *((name, ctypes.c_int) for name in ("rounds", "tile_channels", "tile_columns", "held", "tiles")),
+        *((name, ctypes.c_int) for name in ("cached_from", "cached_to", "streamed_from", "training", "sums", "writes")),
     )
 
 
@@ -37,8 +37,9 @@ class BatchNormFamily(Family):
         self._device = device
 
     def candidates(self, task: Task) -> list[Candidate]:
+        device = self._device
         return [
-            Candidate(detail, compiles=not self._device.modules.is_loaded(_source(tiling)))
+            Candidate(detail, not device.modules.is_loaded(_source(tiling)), is_hopeless(tiling, device.processors))
             for detail, tiling in self._tilings(task).items()
         ]
 
@@ -46,13 +47,15 @@ class BatchNormFamily(Family):
         if (tiling := self._tilings(task).get(detail)) is None:
             raise BackendError(f"there is no batch norm kernel {detail!r} for {task.computation}")
         module = self._device.modules.load(_source(tiling), artifacts)
-        phases = [(True, False), (False, True)] if tiling.workspace else [(needs_sums(tiling.problem), True)]
+        twice = tiling.workspace and not tiling.across
+        phases = [(True, False), (False, True)] if twice else [(needs_sums(tiling.problem), True)]
         return KernelPlan(module, [_launch(module, tiling, *phase) for phase in phases], tiling.workspace)
 
     def _tilings(self, task: Task) -> dict[str, Tiling]:
         if not isinstance(task.computation, BatchNormProblem):
             return {}
-        listed = tilings(task.computation, self._device.processors, self._device.most_shared_bytes)
+        device = self._device
+        listed = tilings(task.computation, device.processors, device.most_shared_bytes, device.l2_bytes)
         return {str(tiling): tiling for tiling in listed}
 
 
@@ -63,6 +66,8 @@ def _source(tiling: Tiling) -> Source:
 def _launch(module: Module, tiling: Tiling, sums: bool, writes: bool) -> Launch:
     problem = tiling.problem
     rounds, remainder = divmod(tiling.items, tiling.stride)
+    # The last batch stays in registers.
+    cached = range(max(tiling.held, tiling.batches - 1 - tiling.cached), tiling.batches - 1)
     schedule = _Schedule(
         channels=problem.input[1],
         plane=tiling.plane,
@@ -77,6 +82,10 @@ def _launch(module: Module, tiling: Tiling, sums: bool, writes: bool) -> Launch:
         tile_channels=tiling.tile_channels,
         tile_columns=tiling.tile_columns,
         held=tiling.held,
+        tiles=tiling.tiles,
+        cached_from=cached.start if tiling.cached else 0,
+        cached_to=cached.stop if tiling.cached else _NEVER,
+        streamed_from=cached.start + 1 if cached else _NEVER,
         training=problem.training,
         sums=sums,
         writes=writes,
@@ -84,5 +93,5 @@ def _launch(module: Module, tiling: Tiling, sums: bool, writes: bool) -> Launch:
     partial_sums = workspace_at() if tiling.workspace else constant(ctypes.c_void_p())
     scalars = [scalar(0), scalar(1)] if problem.direction == "forward" else []
     arguments = [*map(pointer, range(len(problem.operands))), partial_sums, constant(schedule), *scalars]
-    grid = [tiling.tiles, tiling.parts]
-    return module.launch(problem.direction, grid, [tiling.threads], arguments, tiling.shared_bytes(sums))
+    grid, shared_bytes = [tiling.across or tiling.tiles, tiling.parts], tiling.shared_bytes(sums)
+    return module.launch(problem.direction, grid, [tiling.threads], arguments, shared_bytes, bool(tiling.across))

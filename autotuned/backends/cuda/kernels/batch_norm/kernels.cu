@@ -2,19 +2,18 @@
 //
 // It sums its elements front to back and writes their results back to front, so that the second pass starts on what
 // is nearest: registers, then L2, and at the far end what it held in shared memory. A tile of one part needs one
-// launch. Otherwise a first launch leaves each part's sums in the workspace, and every block of a second merges them,
-// always in the same order.
+// launch. Otherwise each part leaves its sums in the workspace, and every block merges its tile's, always in the same
+// order: in a second launch, or after a barrier in a cooperative one. The latter may take a few tiles at a time, so
+// few that they stay on the chip between the passes.
 
 #include "batch_norm/schedule.cuh"
+#include "batch_norm/barrier.cuh"
+#include "batch_norm/caching.cuh"
 #include "batch_norm/passes.cuh"
 #include "batch_norm/walks.cuh"
 
 constexpr int MOST_THREADS = 512;
 constexpr int LOADS_IN_FLIGHT = 8;
-
-// Frees the line in L2 for data that is yet to be read again.
-INLINE uint4 read_last(const uint4* address) { return __ldcs(address); }
-INLINE T read_last(const T* address) { return *address; }
 
 // Thread c, for each c below `present`, gets the merger of the `length` entries[any * pitch + c * run + (0 to run)].
 // `scratch` may be where the entries are, and is free on return.
@@ -53,15 +52,14 @@ INLINE Sums merge_by_channel(const Sums* entries, int length, int pitch, int run
 extern __shared__ uint4 shared[];
 
 template <class Walk, class Pass>
-INLINE void run(const Pass& pass, const Schedule& s, typename Pass::Sums* partial_sums) {
+INLINE void run_tile(const Pass& pass, const Schedule& s, typename Pass::Sums* partial_sums, i64 tile, int part) {
     using Bits = typename Walk::Bits;
     using Sums = typename Pass::Sums;
     constexpr int LANES = Walk::LANES, INPUTS = Pass::INPUTS, DEPTH = LOADS_IN_FLIGHT / INPUTS;
     Bits* held = (Bits*)shared + threadIdx.x;
     Sums* scratch = (Sums*)((Bits*)shared + s.held * LOADS_IN_FLIGHT * blockDim.x);
 
-    i64 tile = s.sums ? blockIdx.x : gridDim.x - 1 - blockIdx.x, first_channel = tile * s.tile_channels;
-    int part = s.sums ? blockIdx.y : gridDim.y - 1 - blockIdx.y;
+    i64 first_channel = tile * s.tile_channels;
     int present = min((i64)s.tile_channels, s.channels - first_channel);
     Walk walk(s, tile, part);
     int last = (walk.items + DEPTH - 1) / DEPTH - 1, channels[LANES];
@@ -81,7 +79,12 @@ INLINE void run(const Pass& pass, const Schedule& s, typename Pass::Sums* partia
         for (int index = 0; index <= last; ++index) {
             int items = min(DEPTH, walk.items - index * DEPTH);
             // Reading the last item again, rather than branching around a load, keeps them all in flight together.
-            UNROLLED(item, DEPTH) UNROLLED(i, INPUTS) batch[item][i] = *source(i, index * DEPTH + min(item, items - 1));
+            auto place = [&](int item, int input) { return source(input, index * DEPTH + min(item, items - 1)); };
+            if (index >= s.cached_from && index < s.cached_to) {
+                UNROLLED(item, DEPTH) UNROLLED(i, INPUTS) batch[item][i] = *place(item, i);
+            } else {
+                UNROLLED(item, DEPTH) UNROLLED(i, INPUTS) batch[item][i] = read_last(place(item, i));
+            }
             Pass::add(sums, batch, items);
             if (index < s.held) UNROLLED(item, DEPTH) UNROLLED(i, INPUTS) *held_at(index, item, i) = batch[item][i];
         }
@@ -91,6 +94,13 @@ INLINE void run(const Pass& pass, const Schedule& s, typename Pass::Sums* partia
             if constexpr (LANES == 1) Pass::add(sums, elements, 1);
         });
         UNROLLED(lane, LANES) scratch[threadIdx.x * LANES + lane] = sums[lane];
+        if (tile + gridDim.x < s.tiles) {
+            // Gives memory something to do while the sums are merged.
+            Walk next(s, tile + gridDim.x, part);
+#pragma unroll 1
+            for (int item = 0; item < min(DEPTH, next.items); ++item)
+                UNROLLED(i, INPUTS) prefetch(pass.inputs[i] + next.offset(s, item));
+        }
         __syncthreads();
     } else if (last >= 0) {
         UNROLLED(item, DEPTH) UNROLLED(i, INPUTS)
@@ -98,14 +108,16 @@ INLINE void run(const Pass& pass, const Schedule& s, typename Pass::Sums* partia
     }
 
     Sums total = {};
-    if (s.sums || partial_sums) {
-        int length = s.sums ? Walk::lane_count(s) / s.tile_channels : gridDim.y, run = s.sums ? Walk::lane_run(s) : 1;
-        int pitch = s.sums ? s.tile_channels * run : s.channels;
-        total = merge_by_channel(s.sums ? scratch : partial_sums + first_channel, length, pitch, run, present, scratch);
-    }
-    if (!s.writes) {
+    // The block's lanes are merged and then the tile's parts. A loop, so that the merging is compiled once.
+#pragma unroll 1
+    for (bool lanes = s.sums; lanes || partial_sums; lanes = false) {
+        int length = lanes ? Walk::lane_count(s) / s.tile_channels : gridDim.y, run = lanes ? Walk::lane_run(s) : 1;
+        int pitch = lanes ? s.tile_channels * run : s.channels;
+        total = merge_by_channel(lanes ? scratch : partial_sums + first_channel, length, pitch, run, present, scratch);
+        if (!lanes || !partial_sums) break;
         if (threadIdx.x < present) partial_sums[part * s.channels + first_channel + threadIdx.x] = total;
-        return;
+        if (!s.writes) return;
+        wait_for_all_blocks();
     }
 
     Line *tile_lines = (Line*)scratch, lines[LANES];
@@ -114,15 +126,17 @@ INLINE void run(const Pass& pass, const Schedule& s, typename Pass::Sums* partia
     __syncthreads();
     walk.lane_channels(s, channels);
     UNROLLED(lane, LANES) lines[lane] = tile_lines[min(channels[lane], present - 1)];
+    if (tile + gridDim.x < s.tiles) __syncthreads();  // before the next tile's sums overwrite the lines
 #pragma unroll 1
     for (int index = last; index >= 0;) {
         UNROLLED(item, DEPTH) if (index * DEPTH + item < walk.items) {
             Acc first[WIDTH<Bits>], x[WIDTH<Bits>];
             unpack(batch[item][0], first), unpack(batch[item][INPUTS - 1], x);
             UNROLLED(i, WIDTH<Bits>) x[i] = Pass::result(s, lines[i * LANES / WIDTH<Bits>], first[i], x[i]);
-            Bits bits;
+            Bits bits, *target = (Bits*)(pass.output + walk.offset(s, index * DEPTH + item));
             pack(bits, x);
-            *(Bits*)(pass.output + walk.offset(s, index * DEPTH + item)) = bits;
+            if (index >= s.streamed_from) write_past(target, bits);
+            else write(target, bits);
         }
         if (--index >= s.held) {
             UNROLLED(item, DEPTH) UNROLLED(i, INPUTS) batch[item][i] = read_last(source(i, index * DEPTH + item));
@@ -134,6 +148,18 @@ INLINE void run(const Pass& pass, const Schedule& s, typename Pass::Sums* partia
         Acc first = widen(pass.inputs[0][offset]), x = widen(pass.inputs[INPUTS - 1][offset]);
         narrow(pass.output[offset], Pass::result(s, lines[0], first, x));
     });
+}
+
+// Only a cooperative launch has fewer blocks across than there are tiles.
+template <class Walk, class Pass>
+INLINE void run(const Pass& pass, const Schedule& s, typename Pass::Sums* partial_sums) {
+    unsigned across = s.sums ? blockIdx.x : gridDim.x - 1 - blockIdx.x;
+    int part = s.sums ? blockIdx.y : gridDim.y - 1 - blockIdx.y;
+#pragma unroll 1
+    for (unsigned first = 0; first < s.tiles; first += gridDim.x) {
+        if (first + across < s.tiles) run_tile<Walk>(pass, s, partial_sums, first + across, part);
+        else wait_for_all_blocks();
+    }
 }
 
 extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1) forward(
