@@ -30,7 +30,7 @@ class Tuned:
 
 
 def _stock_finder() -> Callable[[Problem, Device], Family | None]:
-    if importlib.util.find_spec("torch") is None or importlib.util.find_spec("autotuned.torch") is None:
+    if importlib.util.find_spec("torch") is None:
         return lambda problem, device: None
     from autotuned.torch.stock import stock_family
 

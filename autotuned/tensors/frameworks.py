@@ -88,13 +88,27 @@ class _Torch(Framework):
         return self._torch.device("cpu") if device.name == "cpu" else self._torch.device("cuda", _ordinal(device))
 
     def allocator(self, shape: Shape, strides: Shape, dtype: str, device: Device) -> Callable[[], Any]:
-        options = {"dtype": getattr(self._torch, dtype), "device": self._device(device)}
-        return functools.partial(self._torch.empty_strided, shape, strides, **options)
+        return functools.partial(self._empty_on(device), shape, strides, getattr(self._torch, dtype))
+
+    def _empty_on(self, device: Device) -> Callable[[Shape, Shape, Any], Any]:
+        """Inductor's allocators take under half of torch.empty_strided's time, but know only the current device."""
+        native, place = self._torch._C, self._device(device)
+        if device.name == "cpu":
+            return native._dynamo.guards._empty_strided_cpu  # type: ignore[no-any-return]
+        on_current, current, ordinal = native._dynamo.guards._empty_strided_cuda, native._cuda_getDevice, place.index
+
+        def empty(shape: Shape, strides: Shape, dtype: Any) -> Any:
+            if current() == ordinal:
+                return on_current(shape, strides, dtype)
+            return self._torch.empty_strided(shape, strides, dtype=dtype, device=place)
+
+        return empty
 
     def byte_allocator(self, device: Device) -> Callable[[int], Any]:
         if device.name == "cpu":
             return super().byte_allocator(device)  # PyTorch's failure there is a bare RuntimeError
-        return functools.partial(self._torch.empty, dtype=self._torch.uint8, device=self._device(device))
+        empty, uint8 = self._empty_on(device), self._torch.uint8
+        return lambda nbytes: empty((nbytes,), (1,), uint8)
 
     def stream_getter(self, device: Device) -> Callable[[], int] | None:
         if device.name == "cpu":

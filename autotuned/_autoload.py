@@ -1,0 +1,17 @@
+"""Runs at the end of `import torch`, where an exception would break the import and any work would slow it."""
+
+import warnings
+
+from autotuned.control import settings
+
+_SWITCHES = ("FLAGS_use_autotune", "AUTOTUNED_SNAPSHOT", "AUTOTUNED_FROZEN")
+
+
+def autoload() -> None:
+    try:
+        if any(settings.get(name) for name in _SWITCHES):
+            from autotuned.torch.dropin import install
+
+            install()
+    except Exception as error:
+        warnings.warn(f"autotuned leaves PyTorch as it is: {error}", stacklevel=1)

@@ -1,0 +1,70 @@
+"""aten::convolution and its backward."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from torch import Tensor
+
+from autotuned._native.table import Route
+from autotuned.ops.conv_problem import ConvProblem
+from autotuned.ops.routing import Tensors
+from autotuned.tensors.view import view_of
+from autotuned.torch import steps
+from autotuned.torch.conv_layout import result_layout
+from autotuned.torch.platform import Platform
+from autotuned.torch.route import Options, TorchRoute, offer, planner
+from autotuned.torch.stock import CONV_GEOMETRY
+
+_PLAIN = (1.0, 1.0, 0.01)
+
+
+def kernels(platform: Platform) -> dict[str, Callable[..., Any]]:
+    settings = platform.settings_for
+    stock_forward, stock_backward = platform.stock("convolution"), platform.stock("convolution_backward")
+
+    def forward(x: Tensor, w: Tensor, bias: Tensor | None, *geometry: Any) -> Any:
+        if not steps.forward_has_run:
+            steps.note_forward()
+        y = offer(_plan_forward, (x, w, bias), (settings(x), geometry), _PLAIN)
+        return stock_forward(x, w, bias, *geometry) if y is None else y
+
+    def backward(dy: Tensor, x: Tensor, w: Tensor, bias_sizes: Sequence[int] | None, *geometry_and_mask: Any) -> Any:
+        geometry, (wants_dx, wants_dw, wants_dbias) = geometry_and_mask[:-1], geometry_and_mask[-1]
+        tensors, options = (dy, x, w), (settings(x), geometry, wants_dw)
+        dx = offer(_plan_data_gradient, tensors, options, _PLAIN) if wants_dx else None
+        dw = offer(_plan_weight_gradient, tensors, options, _PLAIN) if wants_dw else None
+        if dx is None and dw is None:
+            return stock_backward(dy, x, w, bias_sizes, *geometry_and_mask)
+        mask = [wants_dx and dx is None, wants_dw and dw is None, wants_dbias]
+        if mask[0] or mask[1]:
+            stock_dx, stock_dw, dbias = stock_backward(dy, x, w, bias_sizes, *geometry, mask)
+            return (stock_dx, dw, dbias) if mask[0] else (dx, stock_dw, dbias)
+        return dx, dw, dy.sum((0, *range(2, dy.ndim))) if wants_dbias else None
+
+    return {"convolution": forward, "convolution_backward": backward}
+
+
+def _route(direction: str, tensors: dict[str, Any], options: Options) -> Route:
+    (_, _, allow_tf32, _), geometry, *wants_dw = options
+    x, w = view_of("x", tensors["x"]), view_of("w", tensors["w"])
+    problem_fields: dict[str, Any] = dict(zip(CONV_GEOMETRY, geometry, strict=True))
+    problem_fields |= {"input": x.shape, "weight": w.shape, "dtype": x.dtype, "allow_tf32": allow_tf32}
+    problem_fields |= {"direction": direction, "bias": tensors.get("bias") is not None}
+    layout, strides = result_layout(ConvProblem(**problem_fields), tensors, geometry, any(wants_dw))
+    problem = ConvProblem(layout=layout, **problem_fields)
+    return TorchRoute(problem, list(tensors), tuple(tensors.values()), options, {"out": strides})
+
+
+@planner
+def _plan_forward(tensors: Tensors, options: Options) -> Route:
+    return _route("forward", dict(zip(("x", "w", "bias"), tensors, strict=True)), options)
+
+
+@planner
+def _plan_data_gradient(tensors: Tensors, options: Options) -> Route:
+    return _route("backward_data", dict(zip(("dy", "x", "w"), tensors, strict=True)), options)
+
+
+@planner
+def _plan_weight_gradient(tensors: Tensors, options: Options) -> Route:
+    return _route("backward_weight", dict(zip(("dy", "x", "w"), tensors, strict=True)), options)

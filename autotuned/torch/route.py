@@ -1,0 +1,86 @@
+"""Offering PyTorch's calls to the plan table, which declines all that it can't run as PyTorch would."""
+
+import functools
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from autotuned._native.table import Route
+from autotuned.backends.registry import get_device
+from autotuned.control.tuner import TABLE
+from autotuned.errors import ArgumentError, ArgumentTypeError, BackendError, DeviceLost
+from autotuned.ops.layout import Shape
+from autotuned.ops.problem import Problem, Scalars
+from autotuned.ops.routing import ProblemRoute, Tensors, is_empty
+from autotuned.tensors.view import view_of
+from autotuned.torch import steps
+from autotuned.torch.platform import C
+from autotuned.torch.stock import stock_family
+
+_log = logging.getLogger("autotuned")
+
+# Options begin with the platform's settings.
+Options = tuple[Any, ...]
+Planner = Callable[[Tensors, Options], Route]
+
+
+class Declined(Exception):
+    """The call is PyTorch's to run, or to refuse."""
+
+
+class TorchRoute(ProblemRoute):
+    def __init__(
+        self, problem: Problem, names: Sequence[str], tensors: Tensors, options: Options, strides: Mapping[str, Shape]
+    ) -> None:
+        """A tensor that the problem does not name only tells the call's layout."""
+        if is_empty(problem):
+            raise Declined("it is empty")
+        used = {operand.name for operand in problem.operands if operand}
+        tensors = tuple(tensor if name in used else None for name, tensor in zip(names, tensors, strict=True))
+        stock = stock_family(problem, get_device(view_of(names[0], tensors[0]).device))
+        super().__init__(problem, names, tensors, stock=stock, deterministic=options[0][1], result_strides=strides)
+
+    def is_differentiated(self, tensors: Tensors) -> bool:
+        # A Function's forward, as in torch.compile and checkpointing, runs with both gradient modes off.
+        in_function = not C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
+        recorded = torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
+        return in_function or recorded or steps.in_backward()
+
+
+def planner(plan: Planner) -> Planner:
+    """Makes a call that can't be planned one to decline, so that any error comes from PyTorch."""
+
+    def plan_or_decline(tensors: Tensors, options: Options) -> Route:
+        try:
+            if not options[0][0]:
+                raise Declined("its vendor's library is turned off")
+            # Workers meet ever new sizes, and would search beside each other.
+            if torch.utils.data.get_worker_info():
+                raise Declined("this is a DataLoader's worker")
+            with C.DisableTorchFunction():
+                return plan(tensors, options)
+        except BackendError as error:
+            _warn_once(str(error))
+        except (Declined, ArgumentError, ArgumentTypeError, RuntimeError) as reason:
+            _log.debug("a call is left to PyTorch: %s", reason)
+        return Route()
+
+    return plan_or_decline
+
+
+def offer(plan: Planner, tensors: Tensors, options: Options, scalars: Scalars) -> Any:
+    """The call's results, or None if PyTorch's kernel is to run it."""
+    try:
+        return TABLE.call(plan, tensors, options, scalars)
+    except DeviceLost:
+        raise
+    except (ArgumentError, BackendError) as error:
+        _warn_once(str(error))
+        return None
+
+
+@functools.lru_cache(maxsize=100)
+def _warn_once(cause: str) -> None:
+    _log.warning("PyTorch's kernel runs instead of a tuned one: %s", cause)

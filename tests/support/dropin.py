@@ -1,0 +1,66 @@
+"""Running the same PyTorch code with and without the drop-in."""
+
+import contextlib
+
+import torch
+from torch import nn
+
+import autotuned as at
+import autotuned.torch
+from autotuned.control.entry import Entry
+from autotuned.control.tuner import tuner
+from autotuned.ops.layout import same_memory
+
+TOLERANCE = {torch.float64: 1e-9, torch.float32: 2e-4, torch.float16: 8e-3, torch.bfloat16: 5e-2}
+
+
+@contextlib.contextmanager
+def dropin(search=True):
+    """Every problem is searched at its first call."""
+    autotuned.torch.enable(search=search)
+    try:
+        with at.tuning_policy("SEARCH" if search else "NONE"):
+            yield
+    finally:
+        autotuned.torch.disable()
+
+
+@contextlib.contextmanager
+def unsearched_kernels_of_ours(monkeypatch):
+    """Our heuristic choice runs where PyTorch's kernel would: thousands of problems, and no search."""
+    with monkeypatch.context() as patch, dropin(search=False):
+        patch.setattr("autotuned.torch.route.stock_family", lambda problem, device: None)
+        yield
+
+
+def run_by_us():
+    """The problems, as text, for which a kernel of ours runs."""
+    entries = [entry for entry in tuner().attended() if isinstance(entry, Entry)]
+    return {str(entry.subject) for entry in entries if entry.running and entry.running.run}
+
+
+def assert_alike(got, wanted, note="", tolerance=None):
+    """The same shape, dtype and strides (axes of size 1 apart), and values that differ by rounding."""
+    if isinstance(wanted, tuple | list):
+        for pair in zip(got, wanted, strict=True):
+            assert_alike(*pair, note, tolerance)
+    elif wanted is None:
+        assert got is None, note
+    else:
+        assert (got.shape, got.dtype, got.device) == (wanted.shape, wanted.dtype, wanted.device), note
+        assert same_memory(got.shape, got.stride(), wanted.stride()), note
+        if wanted.numel():
+            scale = wanted.abs().max().double() + 1
+            assert (got.double() - wanted.double()).abs().max() <= (tolerance or TOLERANCE[wanted.dtype]) * scale, note
+
+
+def small_model():
+    return nn.Sequential(
+        nn.Conv2d(3, 8, 3, padding=1, bias=False),
+        nn.BatchNorm2d(8),
+        nn.SiLU(),
+        nn.Conv2d(8, 8, 3, stride=2, groups=8),
+        nn.AdaptiveAvgPool2d(1),
+        nn.Flatten(),
+        nn.Linear(8, 4),
+    )
