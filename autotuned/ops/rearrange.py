@@ -51,15 +51,16 @@ class Rearrange:
 
 @dataclass(frozen=True)
 class Total:
-    """The sum of `parts` tensors that follow each other in memory, formed in the accumulator type in a fixed order."""
+    """The sum of `parts` tensors that start `pitch` elements apart, formed in the accumulator type in a fixed order."""
 
     parts: int
     size: int
+    pitch: int
     dtype: str
 
     @cached_property
     def operands(self) -> tuple[Operand | None, ...]:
         return (
-            Operand("source", (self.parts, self.size), (self.size, 1), self.dtype),
+            Operand("source", (self.parts, self.pitch), (self.pitch, 1), self.dtype),
             Operand("destination", (self.size,), (1,), self.dtype, "write"),
         )

@@ -1,11 +1,14 @@
 """Moving a convolution's positions and taps into its channels.
 
-One letter for each spatial axis says what becomes of it:
+One word for each spatial axis says what becomes of it:
 
 - "k" keeps it.
 - "u" unrolls it: each position gets all the taps that it reads as channels, and the filter has one tap left.
 - A number n cuts it into blocks of n strides, which become channels, as do the n outputs of a block. The new filter has
-  stride 1. Only the last axis may have more than 1.
+  stride 1.
+- "j" and a number n joins n outputs likewise but leaves x alone: the new filter is wider, with n times the stride.
+
+Only the last axis joins outputs.
 """
 
 import dataclasses
@@ -16,11 +19,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from autotuned.errors import BackendError
-from autotuned.ops.convolution import Convolution, Epilogue
+from autotuned.ops.convolution import Convolution
+from autotuned.ops.dtypes import ITEMSIZE
 from autotuned.ops.layout import Shape
 from autotuned.rewrites.packing import Packing, Part
 
-KEEP, UNROLL = "k", "u"
+KEEP, UNROLL, JOIN = "k", "u", "j"
+_WRITTEN = re.compile(r"((?:[ku1]x){0,2}(?:[ku]|j?[1-9]\d?))\.c(1|2|4|8|16|32|64)\.(nhwc|nchw)(?:\.g([1-9]\d?))?(\.m)?")
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,7 @@ class Folded:
     x: Packing
     w: Packing
     y: Packing
+    swapped: bool  # the old FIRST is the new SECOND
 
 
 @dataclass(frozen=True)
@@ -50,34 +56,32 @@ class _Fold:
 
 @dataclass(frozen=True)
 class Folding:
-    """Written as "1x4.c16.nhwc": the axes, the multiple that the channels are padded to, and the new layout."""
+    """Written as "1x4.c16.nhwc": the axes, the multiple that the channels are padded to, and the new layout.
+
+    ".g4" may follow, which merges every 4 groups into one, and ".m", which starts from the mirror image.
+    """
 
     axes: tuple[str, ...]
     multiple: int = 1
     channels_last: bool = True
+    merged: int = 1
+    mirrored: bool = False
 
     def __str__(self) -> str:
-        return f"{'x'.join(self.axes)}.c{self.multiple}.{'nhwc' if self.channels_last else 'nchw'}"
+        extras = f".g{self.merged}" * (self.merged > 1) + ".m" * self.mirrored
+        return f"{'x'.join(self.axes)}.c{self.multiple}.{'nhwc' if self.channels_last else 'nchw'}{extras}"
 
     @classmethod
     def parse(cls, text: str) -> "Folding":
-        if not (found := re.fullmatch(r"((?:[ku1]x){0,2}(?:[ku]|[1-9]\d?))\.c(1|2|4|8|16|32|64)\.(nhwc|nchw)", text)):
+        if not (found := _WRITTEN.fullmatch(text)):
             raise BackendError(f"{text!r} names no form of a convolution")
-        return cls(tuple(found[1].split("x")), int(found[2]), found[3] == "nhwc")
+        return cls(tuple(found[1].split("x")), int(found[2]), found[3] == "nhwc", int(found[4] or 1), bool(found[5]))
 
-    def applies_to(self, conv: Convolution) -> bool:
-        if len(self.axes) != conv.rank or (conv.groups > 1 and (set(self.axes) != {KEEP} or self.multiple > 1)):
-            return False
-        for how, taps, stride, dilation in zip(self.axes, conv.w[2:], conv.stride, conv.dilation, strict=True):
-            dilated = dilation > 1 and taps > 1
-            # Unrolled windows that overlap would have to be added up.
-            if how == UNROLL and conv.direction == "backward_data" and (dilated or taps > stride):
-                return False
-            if how.isdigit() and dilated:
-                return False
-        return True
-
-    def fold(self, conv: Convolution) -> Folded:
+    def fold(self, original: Convolution) -> Folded | None:
+        """None where this folding would compute something else."""
+        conv = mirror_image(original) if self.mirrored else original
+        if not conv or not self._applies_to(conv):
+            return None
         folds = [_fold_axis(conv, axis, how) for axis, how in enumerate(self.axes, 2)]
 
         def channels(count: int, parts: Sequence[Part | None]) -> list[Part]:
@@ -95,21 +99,66 @@ class Folding:
         # Padding the filters costs a copy of y, so they get no more than 16 bytes' worth.
         filters = _padded([Part(1, conv.y[1])], max(1, min(self.multiple, vector(conv)) // math.gcd(joined, 8)))[0]
         outputs = [Part(last, joined), filters]
-        shifted = [Part(last, joined, -conv.stride[-1], repeats=True), dataclasses.replace(filters, axis=0)]
+        w_filters = [Part(last, joined, -conv.stride[-1], repeats=True), dataclasses.replace(filters, axis=0)]
+        if self.merged > 1:
+            w_filters = _block_diagonal(conv, self.merged)
         x_channels = channels(conv.x[1], [fold.x_channel for fold in folds])
-        w_channels = channels(conv.w[1], [fold.w_channel for fold in folds])
+        w_channels = channels(conv.w[1] * self.merged, [fold.w_channel for fold in folds])
         x, x_packing = packed(conv.x, [f.x_start for f in folds], batch, x_channels, [f.x for f in folds])
-        w, w_packing = packed(conv.w, [f.w_start for f in folds], shifted, w_channels, [f.w for f in folds])
+        w, w_packing = packed(conv.w, [f.w_start for f in folds], w_filters, w_channels, [f.w for f in folds])
         y, y_packing = packed(conv.y, [0] * conv.rank, batch, outputs, [f.y for f in folds])
         stride, padding, dilation = zip(*(fold.geometry for fold in folds), strict=True)
-        new = dataclasses.replace(conv, x=x, w=w, y=y, stride=stride, padding=padding, dilation=dilation)
-        new = dataclasses.replace(new, channels_last=self.channels_last, epilogue=Epilogue())
-        return Folded(new, x_packing, w_packing, y_packing)
+        groups = conv.groups // self.merged
+        new = Convolution(
+            conv.direction, x, w, y, stride, padding, dilation, groups, conv.dtype, self.channels_last, conv.allow_tf32
+        )
+        if self.mirrored:
+            w_packing = _flipped(w_packing, original)
+        return Folded(new, x_packing, w_packing, y_packing, self.mirrored and conv.direction == "backward_weight")
+
+    def _applies_to(self, conv: Convolution) -> bool:
+        if len(self.axes) != conv.rank or conv.groups % self.merged:
+            return False
+        if conv.groups > 1 and (set(self.axes) != {KEEP} or self.multiple > 1):
+            return False
+        for how, taps, stride, dilation in zip(self.axes, conv.w[2:], conv.stride, conv.dilation, strict=True):
+            dilated = dilation > 1 and taps > 1
+            # Unrolled windows that overlap would have to be added up.
+            if how == UNROLL and conv.direction == "backward_data" and (dilated or taps > stride):
+                return False
+            if how not in (KEEP, UNROLL) and dilated:
+                return False
+        return True
+
+
+def mirror_image(conv: Convolution) -> Convolution | None:
+    """A gradient with stride 1, with x and y in each other's place and the filter flipped."""
+    axes = zip(conv.w[2:], conv.dilation, conv.padding, strict=True)
+    padding = tuple((taps - 1) * dilation - before for taps, dilation, before in axes)
+    if conv.direction == "forward" or conv.groups > 1 or set(conv.stride) != {1} or min(padding) < 0:
+        return None
+    direction = "forward" if conv.direction == "backward_data" else conv.direction
+    w = (conv.w[1], conv.w[0], *conv.w[2:])
+    return dataclasses.replace(conv, direction=direction, x=conv.y, w=w, y=conv.x, padding=padding)
+
+
+def _flipped(packing: Packing, original: Convolution) -> Packing:
+    """The mirror image's filter, as it lies in the original's."""
+    filters, channels, *spatial = original.strides(original.w)
+    origin = sum((taps - 1) * stride for taps, stride in zip(original.w[2:], spatial, strict=True))
+    return dataclasses.replace(packing, strides=(channels, filters, *(-stride for stride in spatial)), origin=origin)
+
+
+def _block_diagonal(conv: Convolution, merged: int) -> list[Part]:
+    """The filters of each old group, shifted to that group's channels within the new one."""
+    filters = conv.w[0] // conv.groups
+    within = Part(1, merged, -conv.w[1], skew=filters * math.prod(conv.w[1:]))
+    return [Part(0, conv.groups // merged, merged * filters), within, Part(0, filters)]
 
 
 def vector(conv: Convolution) -> int:
     """The elements in 16 bytes, which is what tensor cores' kernels load at once."""
-    return {"float32": 4, "float64": 2}.get(conv.dtype, 8)
+    return 16 // ITEMSIZE[conv.dtype]
 
 
 def _size(parts: Sequence[Part]) -> int:
@@ -130,9 +179,12 @@ def _fold_axis(conv: Convolution, axis: int, how: str) -> _Fold:
             w_channel=Part(axis, taps),
             x_start=-padding,
         )
-    joined = int(how)
+    joined = int(how.removeprefix(JOIN))
     block, reach = joined * stride, (joined - 1) * stride + taps
     new_taps, new_positions = -(-reach // block), -(-positions // joined)
+    if how.startswith(JOIN):
+        y = Part(axis, new_positions, joined)
+        return _Fold(Part(axis, size), Part(axis, reach), y, joined=joined, geometry=(block, padding, 1))
     # The filter's spare taps go in front as far as that aligns the blocks, which lets the copies move wider units.
     spare = max(range(new_taps * block - reach + 1), key=lambda extra: math.gcd(padding + extra, 8))
     return _Fold(

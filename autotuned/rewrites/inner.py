@@ -6,7 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from autotuned.backends.plan import Artifacts, Candidate, Family, Plan, Task
 from autotuned.errors import BackendError
+from autotuned.ops.convolution import Convolution
 from autotuned.ops.problem import Computation
+
+_WIDE_GROUP = 16
 
 
 def posed(task: Task, computation: Computation) -> Task:
@@ -26,6 +29,18 @@ def guessed(families: Sequence[Family], task: Task) -> Iterator[Candidate]:
 
 def leading(family: Family, task: Task, most: int) -> Iterator[Candidate]:
     return named(family, itertools.islice(family.candidates(task), None if task.exhaustive else most))
+
+
+def likeliest(families: Sequence[Family], task: Task, most: int) -> Iterator[Candidate]:
+    """The first few of each family that stand a chance."""
+    conv = task.computation
+    # Kernels that compile win on narrow groups, and hardly anywhere else.
+    narrow = not isinstance(conv, Convolution) or (conv.groups > 1 and conv.w[1] < _WIDE_GROUP)
+    for family in families:
+        offers = (
+            c for c in family.candidates(task) if not c.last_resort and (narrow or task.exhaustive or not c.compiles)
+        )
+        yield from named(family, itertools.islice(offers, None if task.exhaustive else most))
 
 
 def build_named(families: Sequence[Family], task: Task, name: str, artifacts: Artifacts) -> Plan:

@@ -17,6 +17,7 @@ class Part:
     step: int = 1
     padding: int = 0  # zeros that follow
     cover: int = 0  # how far unpacking counts, where it takes another count than `used` to reach every element
+    skew: int = 0  # elements that it moves besides, along an axis that it never leaves
     repeats: bool = False  # each index holds the whole original, so that unpacking gives as many tensors
 
     @property
@@ -33,6 +34,7 @@ class Packing:
     starts: Shape  # where the first packed element lies on each axis of the original
     parts: tuple[Part, ...]  # the outermost first
     dtype: str
+    origin: int = 0  # the offset of the original's first element, where strides are negative
 
     @property
     def size(self) -> int:
@@ -46,7 +48,7 @@ class Packing:
     def is_identity(self) -> bool:
         copy = self.pack()
         in_place = all(axis.size == 1 or axis.source == axis.destination for axis in copy.axes)
-        whole = not copy.windows and not any(part.padding for part in self.parts)
+        whole = not copy.windows and not self.origin and not any(part.padding for part in self.parts)
         return in_place and whole and self.size == math.prod(self.shape)
 
     def pack(self) -> Rearrange:
@@ -71,10 +73,10 @@ class Packing:
 
     @property
     def _start(self) -> int:
-        return sum(start * stride for start, stride in zip(self.starts, self.strides, strict=True))
+        return self.origin + sum(start * stride for start, stride in zip(self.starts, self.strides, strict=True))
 
     def _stride(self, part: Part) -> int:
-        return part.step * self.strides[part.axis]
+        return part.step * self.strides[part.axis] + part.skew
 
     def _with_packed_strides(self) -> list[tuple[Part, int]]:
         return list(zip(self.parts, dense_strides([part.size for part in self.parts]), strict=True))

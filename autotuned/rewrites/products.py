@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from autotuned.backends.sequence import Place
 from autotuned.ops.convolution import BIAS, Convolution, Epilogue
 from autotuned.ops.matmul_problem import MatmulProblem
-from autotuned.rewrites.folding import UNROLL, Folding, vector
+from autotuned.rewrites.folding import UNROLL, Folding, mirror_image, vector
 from autotuned.rewrites.recipe import Recipe, Rewrite
-from autotuned.rewrites.reposed import FEW_CHANNELS, LEAST_FLOPS, folded_places
+from autotuned.rewrites.reposed import FEW_CHANNELS, LEAST_FLOPS, folded_places, overlaps
 
 _MOST_UNROLLED = 256  # channels that im2col may make
 _LONG_REDUCTION, _MOST_SLICES = 1 << 15, 128
@@ -23,12 +23,11 @@ class _Product(Rewrite):
     def recipe(self, conv: Convolution, form: str) -> Recipe | None:
         text, _, count = form.partition(".s")
         folding, recipe = Folding.parse(text), Recipe(conv.dtype)
-        if set(folding.axes) != {UNROLL} or not folding.applies_to(conv):
+        if set(folding.axes) != {UNROLL} or conv.groups > 1 or not (folded := folding.fold(conv)):
             return None
-        folded = folding.fold(conv)
         new, slices = folded.conv, int(count) if count.isdecimal() else 1
-        bias = conv.epilogue == Epilogue(bias=True) and conv.direction == "forward" and new.channels_last
-        if (conv.epilogue and not (bias and new.y == conv.y)) or not slices or _positions(new) % slices:
+        bias = conv.epilogue == Epilogue(bias=True) and new.direction == "forward" and new.channels_last
+        if (conv.epilogue and not (bias and new.y == folded.y.shape)) or not slices or _positions(new) % slices:
             return None
         first, second, out = folded_places(recipe, folded)
         filters, channels = new.w[:2]
@@ -39,9 +38,9 @@ class _Product(Rewrite):
 
         if new.channels_last:
             rows = _positions(new)
-            if conv.direction == "forward":
+            if new.direction == "forward":
                 core = product((rows, channels), (channels, filters), "b")
-            elif conv.direction == "backward_data":
+            elif new.direction == "backward_data":
                 core = product((rows, filters), (filters, channels))
             else:
                 batch = (slices,) * (slices > 1)
@@ -49,9 +48,9 @@ class _Product(Rewrite):
                 out = recipe.summed(slices, filters * channels, out)
             return recipe.around(core, first, second, out, Place(BIAS) if bias else None)
         images, plane = new.y[0], math.prod(new.y[2:])
-        if conv.direction == "forward":
+        if new.direction == "forward":
             return recipe.around(product((filters, channels), (images, channels, plane)), second, first, out, None)
-        if conv.direction == "backward_data":
+        if new.direction == "backward_data":
             return recipe.around(product((channels, filters), (images, filters, plane), "a"), second, first, out, None)
         core = product((images, filters, plane), (images, plane, channels), "b")
         return recipe.around(core, first, second, recipe.summed(images, filters * channels, out), None)
@@ -61,10 +60,10 @@ class Pointwise(_Product):
     """A 1x1 convolution is a matmul as it lies in memory."""
 
     name = "pointwise.v1"
-    most = 6
+    most = 5
 
     def forms(self, conv: Convolution) -> Iterator[str]:
-        if _is_pointwise(conv) and conv.flops >= LEAST_FLOPS // 4:
+        if conv.groups == 1 and _is_pointwise(conv) and conv.flops >= LEAST_FLOPS // 4:
             if conv.channels_last:
                 yield from _sliced(conv, _unrolled(conv, 1, True))
             elif _suits_images(conv):
@@ -77,7 +76,7 @@ class Patches(_Product):
     name = "patches.v1"
 
     def forms(self, conv: Convolution) -> Iterator[str]:
-        if conv.flops < LEAST_FLOPS or _overlaps(conv):
+        if conv.groups > 1 or conv.flops < LEAST_FLOPS or overlaps(conv):
             return
         aligned = math.gcd(*conv.w[:2]) % vector(conv) == 0
         if not _is_pointwise(conv) or not (aligned if conv.channels_last else _has_aligned_planes(conv)):
@@ -87,14 +86,16 @@ class Patches(_Product):
 
 
 class Im2col(_Product):
-    """Overlapping windows of very few channels, written out in full."""
+    """Overlapping windows of very few channels, written out in full: those of x, or for a gradient those of dy."""
 
     name = "im2col.v1"
 
     def forms(self, conv: Convolution) -> Iterator[str]:
-        few = conv.w[1] <= FEW_CHANNELS and math.prod(conv.w[1:]) <= _MOST_UNROLLED
-        if few and conv.flops >= LEAST_FLOPS and _overlaps(conv):
-            yield from _copying_forms(conv)
+        if conv.groups > 1 or conv.flops < LEAST_FLOPS or not overlaps(conv):
+            return
+        for posed in filter(None, (conv, mirror_image(conv))):
+            if posed.w[1] <= FEW_CHANNELS and math.prod(posed.w[1:]) <= _MOST_UNROLLED:
+                yield from _copying_forms(posed, mirrored=posed is not conv)
 
 
 def _positions(conv: Convolution) -> int:
@@ -103,11 +104,6 @@ def _positions(conv: Convolution) -> int:
 
 def _is_pointwise(conv: Convolution) -> bool:
     return set(conv.w[2:]) == {1} and conv.x[2:] == conv.y[2:] and set(conv.stride) == {1} and not any(conv.padding)
-
-
-def _overlaps(conv: Convolution) -> bool:
-    axes = zip(conv.w[2:], conv.stride, conv.dilation, strict=True)
-    return any((taps - 1) * dilation >= stride for taps, stride, dilation in axes)
 
 
 def _has_aligned_planes(conv: Convolution) -> bool:
@@ -121,15 +117,15 @@ def _suits_images(conv: Convolution) -> bool:
     return conv.direction != "backward_weight" or conv.y[0] == 1 or small
 
 
-def _unrolled(conv: Convolution, multiple: int, channels_last: bool) -> str:
-    return str(Folding((UNROLL,) * conv.rank, multiple, channels_last))
+def _unrolled(conv: Convolution, multiple: int, channels_last: bool, mirrored: bool = False) -> str:
+    return str(Folding((UNROLL,) * conv.rank, multiple, channels_last, mirrored=mirrored))
 
 
-def _copying_forms(conv: Convolution) -> Iterator[str]:
-    yield from _sliced(conv, _unrolled(conv, vector(conv), True))
+def _copying_forms(conv: Convolution, mirrored: bool = False) -> Iterator[str]:
+    yield from _sliced(conv, _unrolled(conv, vector(conv), True, mirrored))
     # This one leaves y where it is, but is slow where a plane's rows are not aligned.
     if not conv.channels_last and _suits_images(conv) and 2 * math.prod(conv.y[2:]) % vector(conv) == 0:
-        yield _unrolled(conv, vector(conv), False)
+        yield _unrolled(conv, vector(conv), False, mirrored)
 
 
 def _sliced(conv: Convolution, form: str) -> Iterator[str]:

@@ -1,7 +1,6 @@
 """A rewrite as a list of steps, of which one is searched."""
 
 import dataclasses
-import itertools
 import math
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
@@ -50,12 +49,16 @@ class Recipe:
         if parts == 1:
             return result
         place = self._temporary(parts * size)
-        self._after.insert(0, (Total(parts, size, self._dtype), (place, result)))
+        self._after.insert(0, (Total(parts, size, size, self._dtype), (place, result)))
         return place
 
     def around(self, core: Computation, *places: Place | None) -> "Recipe":
         self.core, self._core_places = core, places
         return self
+
+    @property
+    def workspace(self) -> int:
+        return self._sequence.workspace
 
     @property
     def steps(self) -> list[Computation]:
@@ -97,17 +100,16 @@ class Rewrite(Family):
         return True
 
     def candidates(self, task: Task) -> Iterator[Candidate]:
-        conv = task.computation
-        if not isinstance(conv, Convolution) or not self.suits(task):
-            return
-        for form in dict.fromkeys(self.forms(conv)):
-            if not (recipe := self.recipe(conv, form)):
-                continue
+        for form, recipe in self._offered(task):
             steps = [inner.first_guess(inner.posed(task, step)) for step in recipe.steps]
             if all(steps):
                 compiles = any(step and step.compiles for step in steps)
-                for core in self._cores(inner.posed(task, recipe.core)):
+                for core in inner.likeliest(self._families, inner.posed(task, recipe.core), self.most):
                     yield dataclasses.replace(core, detail=f"{form}/{core.detail}", compiles=compiles or core.compiles)
+
+    def least_workspace(self, task: Task) -> int:
+        """What the copies of its most modest form take."""
+        return min((recipe.workspace for _, recipe in self._offered(task)), default=0)
 
     def guesses(self, task: Task) -> Iterable[Candidate]:
         return ()
@@ -119,9 +121,9 @@ class Rewrite(Family):
         core = inner.build_named(self._families, inner.posed(task, recipe.core), name, artifacts)
         return recipe.build(task, core, artifacts)
 
-    def _cores(self, task: Task) -> Iterator[Candidate]:
-        # On a dense convolution, what has to be compiled rarely wins.
-        ready_only = isinstance(task.computation, Convolution) and task.computation.groups == 1 and not task.exhaustive
-        for family in self._families:
-            likely = (c for c in family.candidates(task) if not c.last_resort and not (ready_only and c.compiles))
-            yield from inner.named(family, itertools.islice(likely, None if task.exhaustive else self.most))
+    def _offered(self, task: Task) -> Iterator[tuple[str, Recipe]]:
+        conv = task.computation
+        if isinstance(conv, Convolution) and self.suits(task):
+            for form in dict.fromkeys(self.forms(conv)):
+                if recipe := self.recipe(conv, form):
+                    yield form, recipe

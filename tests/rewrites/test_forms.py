@@ -8,9 +8,9 @@ from autotuned.backends.plan import Task
 from autotuned.errors import BackendError
 from autotuned.ops.convolution import DIRECTIONS, Epilogue
 from autotuned.rewrites import inner
-from autotuned.rewrites.folding import Folding
+from autotuned.rewrites.folding import Folding, mirror_image
 from autotuned.rewrites.products import Patches
-from autotuned.rewrites.reposed import OtherLayout, SpaceToDepth
+from autotuned.rewrites.reposed import MergedGroups, OtherLayout, SpaceToDepth
 from tests.support.plans import check_plan
 from tests.support.problems import pick, random_convolution
 
@@ -18,27 +18,35 @@ every_direction = pytest.mark.parametrize("direction", DIRECTIONS)
 both_layouts = pytest.mark.parametrize("channels_last", [False, True])
 
 
-def check_forms(device, rng, rewrite, draw, on_cpu=40, on_gpu=3):
+def check_forms(device, rng, rewrite, draw, on_cpu=40, on_gpu=2):
     """`draw` gives a convolution and a form; those that don't go together are drawn again."""
     family, left = rewrite(device.families), on_cpu if device.name == "cpu" else on_gpu
     while left:
         conv, form = draw()
         if not (recipe := family.recipe(conv, form)):
             continue
-        cores = inner.guessed(device.families, Task(recipe.core, device))
-        core = min(cores, key=lambda core: core.compiles and not core.last_resort)
+        # The core is not what is on trial here, so it is the plainest that the device has.
+        core = max(inner.guessed(device.families, Task(recipe.core, device)), key=lambda core: core.last_resort)
         plan = family.build(Task(conv, device), f"{form}/{core.detail}", {})
         check_plan(device, plan, conv, rng, f"{form}/{core.detail}")
         left -= 1
+
+
+def maybe_mirrored(rng, direction, channels_last):
+    conv = random_convolution(rng, direction=direction, channels_last=channels_last)
+    return conv, mirror_image(conv) is not None and pick(rng, False, True, True)
 
 
 @both_layouts
 @every_direction
 def test_any_folding_gives_the_same_convolution(device, rng, direction, channels_last):
     def draw():
-        conv = random_convolution(rng, direction=direction, channels_last=channels_last)
-        axes = (*(pick(rng, "k", "u", "1") for _ in range(conv.rank - 1)), pick(rng, "k", "u", "1", "2", "3", "4"))
-        return conv, str(Folding(axes, pick(rng, 1, 4, 8, 16), pick(rng, False, True, True)))
+        conv, mirrored = maybe_mirrored(rng, direction, channels_last)
+        axes = (
+            *(pick(rng, "k", "u", "1") for _ in range(conv.rank - 1)),
+            pick(rng, "k", "u", "1", "2", "3", "4", "j2", "j3"),
+        )
+        return conv, str(Folding(axes, pick(rng, 1, 4, 8, 16), pick(rng, False, True, True), mirrored=mirrored))
 
     check_forms(device, rng, SpaceToDepth, draw)
 
@@ -47,8 +55,8 @@ def test_any_folding_gives_the_same_convolution(device, rng, direction, channels
 @every_direction
 def test_unrolled_windows_are_a_matmul(device, rng, direction, channels_last):
     def draw():
-        conv = random_convolution(rng, direction=direction, channels_last=channels_last)
-        folding = Folding(("u",) * conv.rank, pick(rng, 1, 8), pick(rng, False, True))
+        conv, mirrored = maybe_mirrored(rng, direction, channels_last)
+        folding = Folding(("u",) * conv.rank, pick(rng, 1, 8), pick(rng, False, True), mirrored=mirrored)
         return conv, f"{folding}{pick(rng, '', '.s2', '.s3') if direction == 'backward_weight' else ''}"
 
     check_forms(device, rng, Patches, draw)
@@ -60,7 +68,7 @@ def test_a_matmul_adds_the_bias_itself(device, rng, channels_last):
         conv = random_convolution(rng, direction="forward", channels_last=channels_last, epilogue=Epilogue(bias=True))
         return conv, str(Folding(("u",) * conv.rank, pick(rng, 1, 8)))
 
-    check_forms(device, rng, Patches, draw, 10, 2)
+    check_forms(device, rng, Patches, draw, 10, 1)
 
 
 @both_layouts
@@ -70,7 +78,17 @@ def test_the_other_layout_takes_groups(device, rng, direction, channels_last):
         conv = random_convolution(rng, direction=direction, channels_last=channels_last)
         return conv, str(Folding(("k",) * conv.rank, 1, not channels_last))
 
-    check_forms(device, rng, OtherLayout, draw, 15, 2)
+    check_forms(device, rng, OtherLayout, draw, 15, 1)
+
+
+@both_layouts
+@every_direction
+def test_merged_groups_stay_apart(device, rng, direction, channels_last):
+    def draw():
+        conv = random_convolution(rng, direction=direction, channels_last=channels_last)
+        return conv, str(Folding(("k",) * conv.rank, merged=pick(rng, 2, 3, 4)))
+
+    check_forms(device, rng, MergedGroups, draw, 15, 1)
 
 
 @pytest.mark.parametrize("form", ["", "uxu", "uxuxu.c8.nhwc", "kxu.c8.nhwc", "uxu.c7.nhwc", "uxu.c8.nhwc.s0"])

@@ -46,5 +46,6 @@ def _boxes_inside(copy: Rearrange) -> Iterator[list[range]]:
 
 
 def total(problem: Total, tensors: Mapping[int, Array], scalars: Scalars) -> None:
+    parts = tensors[SOURCE][:, : problem.size]
     for (span,) in boxes((problem.size,), problem.parts):
-        tensors[DESTINATION][span] = encode(decode(tensors[SOURCE][:, span], problem.dtype).sum(0), problem.dtype)
+        tensors[DESTINATION][span] = encode(decode(parts[:, span], problem.dtype).sum(0), problem.dtype)

@@ -37,7 +37,7 @@ class RearrangeFamily(Family):
         if isinstance(step, Total):
             rows = min(-(-step.parts // _PARTS_A_THREAD), _MOST_ROWS)
             lanes = _LANES * max(1, _LEAST_THREADS // (_LANES * rows))
-            sizes = [constant(ctypes.c_int64(size)) for size in (step.parts, step.size)]
+            sizes = [constant(ctypes.c_int64(size)) for size in (step.parts, step.size, step.pitch)]
             launch = module.launch("total", [-(-step.size // lanes)], [lanes, rows], [*tensors, *sizes])
         else:
             assert isinstance(step, Rearrange)

@@ -1,0 +1,136 @@
+"""A convolution as several over slices of its batch."""
+
+import dataclasses
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from autotuned.backends.plan import Artifacts, Candidate, Family, Plan, Task, aligned
+from autotuned.backends.sequence import Place, PlanSequence
+from autotuned.errors import BackendError, DeviceLost
+from autotuned.ops.convolution import FIRST, OUT, SECOND, Convolution
+from autotuned.ops.dtypes import ITEMSIZE
+from autotuned.ops.rearrange import Total
+from autotuned.rewrites import inner
+from autotuned.rewrites.recipe import Rewrite
+
+# From here on, vendors' fastest kernels refuse a tensor or wrap its offsets.
+_HUGE_BYTES = 2**31
+_MOST_A_FAMILY = 4
+_MOST_FOR_WORKSPACE = 16  # slices; beyond that, a kernel that needs no workspace does better
+_HUNGRIEST = 8  # times the operands' bytes: no kernel that is worth a split wants more
+
+_Offer = Callable[[Sequence[Family], Task], Iterable[Candidate]]
+
+
+class BatchSplit(Family):
+    """For huge tensors, and for kernels whose workspace is over the limit.
+
+    A detail is "n8/the candidate for 8 images", followed by "/rest/the one for those left over" if there are any.
+    """
+
+    name = "split.v1"
+
+    def __init__(self, families: Sequence[Family], rewrites: Sequence[Rewrite]) -> None:
+        self._own, self._rewrites, self._all = families, rewrites, [*families, *rewrites]
+
+    def candidates(self, task: Task) -> Iterator[Candidate]:
+        return self._offered(
+            task, self._rewrites, lambda families, part: inner.likeliest(families, part, _MOST_A_FAMILY)
+        )
+
+    def guesses(self, task: Task) -> Iterator[Candidate]:
+        return self._offered(task, (), inner.guessed)
+
+    def build(self, task: Task, detail: str, artifacts: Artifacts) -> Plan:
+        conv, found = task.computation, re.fullmatch(r"n([1-9]\d*)/(.+?)(?:/rest/(.+))?", detail)
+        if not isinstance(conv, Convolution) or conv.epilogue or not found:
+            raise BackendError(f"there is no batch split {detail!r} of {conv}")
+        batch, images = conv.x[0], int(found[1])
+        if images >= batch or images % _aligned_images(task, conv) or bool(batch % images) != bool(found[3]):
+            raise BackendError(f"a batch of {batch} can't be split as {detail!r}")
+        plans = {
+            count: inner.build_named(self._all, _sliced(task, conv, count), name, artifacts)
+            for count, name in ((images, found[2]), (batch % images, found[3]))
+            if count
+        }
+        x_bytes, y_bytes = _image_bytes(conv)
+        sequence, starts = PlanSequence(), range(0, batch, images)
+        if conv.direction != "backward_weight":
+            read, written = (x_bytes, y_bytes) if conv.direction == "forward" else (y_bytes, x_bytes)
+            for start in starts:
+                places = Place(FIRST, start * read), Place(SECOND), Place(OUT, start * written)
+                sequence.add(plans[min(images, batch - start)], *places, None, None)
+            return sequence
+        total = _total(conv, len(starts))
+        pitch = total.pitch * ITEMSIZE[conv.dtype]
+        parts = sequence.temporary(len(starts) * pitch)
+        for index, start in enumerate(starts):
+            places = Place(FIRST, start * y_bytes), Place(SECOND, start * x_bytes), parts + index * pitch
+            sequence.add(plans[min(images, batch - start)], *places, None, None)
+        sequence.add(inner.build_first_guess(inner.posed(task, total), artifacts), parts, Place(OUT))
+        return sequence
+
+    def _offered(self, task: Task, rewrites: Sequence[Rewrite], offer: _Offer) -> Iterator[Candidate]:
+        conv = task.computation
+        if not isinstance(conv, Convolution) or conv.epilogue or conv.x[0] == 1:
+            return
+        short = 0 < task.workspace_limit < _HUNGRIEST * conv.x[0] * sum(_image_bytes(conv))
+        wants: list[tuple[Sequence[Family], int]] = [(self._own, self._first_workspace(task) if short else 0)]
+        wants += [([rewrite], rewrite.least_workspace(task) if short else 0) for rewrite in rewrites]
+        for families, wanted in wants:
+            for images in _slice_sizes(task, conv, wanted):
+                others, suffix = [], ""
+                if left := conv.x[0] % images:
+                    others.append(rest := inner.first_guess(_sliced(task, conv, left)))
+                    suffix = f"/rest/{rest and rest.detail}"
+                if conv.direction == "backward_weight":
+                    others.append(inner.first_guess(inner.posed(task, _total(conv, -(-conv.x[0] // images)))))
+                if all(others):
+                    compiles = any(other and other.compiles for other in others)
+                    for core in offer(families, _sliced(task, conv, images)):
+                        yield Candidate(f"n{images}/{core.detail}{suffix}", compiles or core.compiles, core.last_resort)
+
+    def _first_workspace(self, task: Task) -> int:
+        ready = (guess for guess in inner.guessed(self._own, task) if not guess.compiles and not guess.last_resort)
+        first = next(ready, None)
+        try:
+            return inner.build_named(self._own, task, first.detail, {}).workspace if first else 0
+        except DeviceLost:
+            raise
+        except BackendError:
+            return 0
+
+
+def _slice_sizes(task: Task, conv: Convolution, wanted: int) -> list[int]:
+    """Images in a slice that is not huge, and in one that needs less than `wanted` and fits the limit."""
+    batch, step, limit = conv.x[0], _aligned_images(task, conv), task.workspace_limit
+    mosts = [(_HUGE_BYTES - 1) // max(_image_bytes(conv))]
+    if limit < wanted <= _MOST_FOR_WORKSPACE * limit:
+        # A tenth is left for what does not shrink with the batch.
+        mosts.append(min(mosts[0], batch * limit * 9 // (10 * wanted)))
+    sizes = set()
+    for most in mosts:
+        if step <= most < batch:
+            slices = -(-batch // (most - most % step))
+            sizes.add(-(-batch // (slices * step)) * step)
+    return sorted(sizes, reverse=True)
+
+
+def _image_bytes(conv: Convolution) -> tuple[int, int]:
+    return math.prod(conv.x[1:]) * ITEMSIZE[conv.dtype], math.prod(conv.y[1:]) * ITEMSIZE[conv.dtype]
+
+
+def _aligned_images(task: Task, conv: Convolution) -> int:
+    """The fewest images after which pointers are aligned again."""
+    alignment = task.device.alignment or 1
+    return alignment // math.gcd(alignment, *_image_bytes(conv))
+
+
+def _sliced(task: Task, conv: Convolution, images: int) -> Task:
+    return inner.posed(task, dataclasses.replace(conv, x=(images, *conv.x[1:]), y=(images, *conv.y[1:])))
+
+
+def _total(conv: Convolution, slices: int) -> Total:
+    size, itemsize = math.prod(conv.w), ITEMSIZE[conv.dtype]
+    return Total(slices, size, aligned(size * itemsize) // itemsize, conv.dtype)
