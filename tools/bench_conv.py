@@ -60,8 +60,14 @@ def rival_calls(problem: at.ConvProblem, fused: bool, device: str = "cuda") -> t
 
 
 def _floor_us(problem: at.ConvProblem) -> float:
-    nbytes = sum(operand.nbytes for operand in problem.operands if operand)
-    return max(nbytes / timing.copy_bytes_per_us(), problem.computation.flops / timing.flops_per_us(problem.dtype))
+    """The longer of moving every tensor once at a plain copy's rate, and the arithmetic at a large matmul's."""
+    conv = problem.computation
+    # A stride longer than the filter leaves some of x unread.
+    read = math.prod(
+        min(1, out * taps / size) for size, taps, out in zip(conv.x[2:], conv.w[2:], conv.y[2:], strict=True)
+    )
+    nbytes = sum(operand.nbytes * (read if operand.name == "x" else 1) for operand in conv.operands if operand)
+    return max(nbytes / timing.copy_bytes_per_us(), conv.flops / timing.flops_per_us(problem.dtype))
 
 
 def _load_ms(problem: at.ConvProblem) -> Row:
@@ -117,6 +123,8 @@ def _report(results: dict[str, dict[str, Row]]) -> None:
     worst, warm = min(gains, key=lambda name: gains[name]), list(results["warm"].values())
     click.echo(f"{torch.cuda.get_device_name()}; device us, host us (ours/PyTorch), load ms")
     click.echo(f"geometric mean {statistics.geometric_mean(gains.values()):.3f}x; worst {worst} {gains[worst]:.3f}x")
+    over_floor = statistics.geometric_mean(row["us"] / row["floor_us"] for row in warm)
+    click.echo(f"geometric mean {over_floor:.2f}x the memory or arithmetic floor")
     medians = [statistics.median(column) for column in zip(*hosts, strict=True)]
     over = sum(ours > theirs for ours, theirs in hosts)
     click.echo(f"host time: median {medians[0]:.1f} against {medians[1]:.1f} us; higher in {over} of {len(hosts)}")

@@ -62,8 +62,8 @@ def main() -> None:
         source, out = (torch.zeros(size, dtype=getattr(torch, copy.dtype), device="cuda") for size in copy.sizes)
         moved = min(source.nbytes, out.nbytes) + out.nbytes
         halves = [torch.zeros(moved // 2, dtype=torch.uint8, device="cuda") for _ in range(2)]
-        runs = [timing.plan_run(plan, [source, out]), functools.partial(halves[0].copy_, halves[1])]
-        ours, plain = timing.device_us(runs)
+        plain_copy = functools.partial(halves[0].copy_, halves[1])
+        ours, plain = timing.device_us([timing.plan_run(plan, [source, out]), plain_copy])
         click.echo(f"{name:32}{moved / 1e6:7.0f}{ours:8.1f}{plain:8.1f}{ours / plain:7.2f}")
     click.echo(torch.cuda.get_device_name())
 

@@ -69,7 +69,7 @@ class Recipe:
         def built(steps: list[_Step]) -> list[tuple[Plan, tuple[Place | None, ...]]]:
             return [(inner.build_first_guess(inner.posed(task, step), artifacts), places) for step, places in steps]
 
-        if not self.steps and self._core_places == tuple(map(Place, range(3))):
+        if not self.steps and all(place in (None, Place(slot)) for slot, place in enumerate(self._core_places)):
             return core
         for plan, places in [*built(self._before), (core, self._core_places), *built(self._after)]:
             self._sequence.add(plan, *places)

@@ -5,8 +5,10 @@
 // and stores ROWS vectors of UNITS units. It has DEPTH such squares in flight. A unit has UNIT bytes.
 
 constexpr int THREADS = 128, MOST_AXES = 10, MOST_WINDOWS = 3;
-// Makes an address negative, even when it is added twice.
-constexpr i64 NOWHERE = -(1ll << 61);
+// Left to aim at full occupancy, the compiler saves registers by waiting for each load before it starts the next.
+constexpr int RESIDENT_BLOCKS = 6;
+// Puts an address beyond 2^60, whether it is added once or twice.
+constexpr i64 NOWHERE = 1ll << 61;
 
 struct Axis {
     i64 source, destination;  // in bytes
@@ -61,10 +63,12 @@ __device__ __forceinline__ Entry locate(const Edge& edge, unsigned index, Entry 
     return entry;
 }
 
-__device__ __forceinline__ bool inside(const Geometry& geometry, const Entry& row, const Entry& column) {
-    bool all = true;
+// Whether there is anything at `address`. It has no branch, so that loads can follow each other.
+template <bool WINDOWED>
+__device__ __forceinline__ bool exists(i64 address, const Geometry& geometry, const Entry& row, const Entry& column) {
+    bool all = (unsigned)(address >> 32) < 1u << 28;
 #pragma unroll
-    for (int w = 0; w < WINDOWS; ++w) all &= (unsigned)(row.at[w] + column.at[w]) < geometry.window_sizes[w];
+    for (int w = 0; w < WINDOWED * WINDOWS; ++w) all &= (unsigned)(row.at[w] + column.at[w]) < geometry.window_sizes[w];
     return all;
 }
 
@@ -107,7 +111,7 @@ __device__ __forceinline__ Stored row_of(const Loaded (&square)[UNITS], int row)
     return vector;
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) rearrange(
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) rearrange(
     const char* source, char* destination, Geometry geometry) {
     extern __shared__ Entry tables[];
     const unsigned width = geometry.columns.tile, height = geometry.rows.tile;
@@ -143,7 +147,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) rearrange(
             for (int u = 0; u < UNITS; ++u) {
                 const i64 address = row.source + own[u].source;
                 squares[d][u] = {};
-                if ((address >= 0) & (CROPS || inside(geometry, row, own[u])))
+                if (exists<!CROPS>(address, geometry, row, own[u]))
                     squares[d][u] = load<ROWS * UNIT>((const char*)address);
             }
         }
@@ -153,8 +157,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) rearrange(
             for (int r = 0; r < ROWS; ++r) {
                 const Entry row = rows[first + d * band + r];
                 const i64 address = row.destination + own[0].destination;
-                if ((address >= 0) & (!CROPS || inside(geometry, row, own[0])))
-                    store((char*)address, row_of(squares[d], r));
+                if (exists<CROPS>(address, geometry, row, own[0])) store((char*)address, row_of(squares[d], r));
             }
         }
     }
