@@ -25,7 +25,7 @@ def first_step_s(name: str, layout: str, dtype: str, batch: int, compiled: bool)
         images, labels = torch.randn(batch, 3, 224, 224), torch.randint(1000, (batch,))
     images = images.contiguous(memory_format=memory_format)
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-3, momentum=0.9)
-    scaler = torch.amp.GradScaler(enabled=dtype == "float16", init_scale=1.0)  # type: ignore[attr-defined]
+    scaler = torch.amp.GradScaler(enabled=dtype == "float16", init_scale=1.0)
     forward = torch.compile(model) if compiled else model
 
     def step() -> None:

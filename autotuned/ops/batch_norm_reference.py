@@ -47,17 +47,18 @@ def expected(
     sampled = np.ix_(*(sample_axis(size, 6, rng) for size in others))
     summing = EPSILON[accumulator(problem.dtype)] * (16 + math.sqrt(problem.reduction_length) / 8)
 
-    for channel in sample_axis(problem.input[1], 2 if problem.reduction_length > _LONG_REDUCTION else 5, rng):
+    for channel in sample_axis(problem.input[1], 2 if problem.reduction_length > _LONG_REDUCTION else 5, rng).tolist():
 
         def read(name: str, absent: float = 0.0, channel: int = channel) -> Array:
             if name not in slots:
                 return np.array(absent)
-            return inputs[slots[name]](*((n, channel, *spatial) if name in ("x", "dy") else (channel,)))
+            values = inputs[slots[name]]
+            return values(n, channel, *spatial) if name in ("x", "dy") else values(channel)
 
         compute = _forward if problem.direction == "forward" else _backward
         for name, (values, magnitude) in compute(problem, read, scalars, sampled).items():
             where = (sampled[0], np.array(channel), *sampled[1:]) if name in ("y", "dx") else (np.array(channel),)
-            rounding = EPSILON[problem.dtype] * (1 + abs(values)) if name in ("y", "dx") else 0
+            rounding = EPSILON[problem.dtype] * (1 + np.abs(values)) if name in ("y", "dx") else 0
             yield Expected(slots[name], where, np.asarray(values), rounding + summing * magnitude)
 
 

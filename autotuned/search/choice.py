@@ -50,13 +50,18 @@ def fallbacks(ranked: Iterable[Trial]) -> list[Trial]:
     return chain
 
 
+def _cost_us(trial: Trial) -> float:
+    """A call that takes the host longer than the device stalls some jobs and not others, so half the excess counts."""
+    return trial.time_us + max(trial.host_us - trial.time_us, 0) / 2
+
+
 def _best(fastest_first: list[Trial]) -> Trial:
-    ours = [trial for trial in fastest_first if not trial.framework]
+    ours = sorted((trial for trial in fastest_first if not trial.framework), key=_cost_us)
     stock = next((trial for trial in fastest_first if trial.framework), None)
     if not ours:
         return fastest_first[0]
-    equal_us = ours[0].time_us + noise_us(ours[0])
-    best = min((trial for trial in ours if trial.time_us <= equal_us), key=lambda trial: trial.workspace)
+    equal_us = _cost_us(ours[0]) + noise_us(ours[0])
+    best = min((trial for trial in ours if _cost_us(trial) <= equal_us), key=lambda trial: trial.workspace)
     # A tie goes to ours, which loads from the record where the framework would search or compile.
     if stock and stock.time_us + stock.host_us + noise_us(stock) < best.time_us + best.host_us:
         return stock

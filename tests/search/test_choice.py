@@ -53,3 +53,11 @@ def test_the_frameworks_kernel_is_left_only_for_more_than_the_added_host_time():
     assert rank(stored([stock, Trial("a/b", 15.0, host_us=20.0)]))[0] is stock
     assert rank(stored([stock, Trial("a/b", 15.0, host_us=12.0)]))[0].name == "a/b"
     assert names(rank(stored([stock], bans=frozenset({"torch/stock"})))) == ["torch/stock"]
+
+
+def test_many_launches_must_gain_more_where_the_host_is_the_limit():
+    def winner(scale):
+        trials = [Trial("a/one", 8.0 * scale, host_us=8.0), Trial("b/three", 6.0 * scale, host_us=20.0)]
+        return rank(stored(trials))[0].name
+
+    assert (winner(1), winner(10)) == ("a/one", "b/three")
