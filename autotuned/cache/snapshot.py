@@ -73,7 +73,10 @@ def read(file: BinaryIO) -> Iterator[Entry]:
     file.seek(0)
     header = file.read(len(_MAGIC) + _VERSION.size)
     if not _MAGIC.startswith(header[: len(_MAGIC)]):
-        raise ArgumentError(f"{file.name} is not a snapshot; name a file that `autotuned export` wrote")
+        raise ArgumentError(
+            f"{file.name} is not a snapshot, or something compressed it or converted its line ends; "
+            "name a file exactly as `autotuned export` wrote it"
+        )
     try:
         if len(header) < len(_MAGIC) + _VERSION.size:
             raise Damaged("it is cut short")

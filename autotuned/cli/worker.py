@@ -32,8 +32,8 @@ def _tune(device_name: str, problems: Sequence["Problem"], send: Callable[[objec
     from autotuned.cli.summary import summarise_choice
     from autotuned.control.ahead import tune_all
 
-    # First, as in a job, so that the vendor's library is the copy that PyTorch brings.
-    if device_name != "cpu" and importlib.util.find_spec("torch"):
+    # First, as in a job, so that cuDNN, MIOpen and OpenMP are the copies that PyTorch brings.
+    if importlib.util.find_spec("torch"):
         importlib.import_module("torch")
     for tuned in tune_all(problems, get_device(device_name)):
         summary = summarise_choice(tuned.key, tuned.stored, tuned.choice)

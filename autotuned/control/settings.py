@@ -40,7 +40,7 @@ def parse_step_range(value: Any) -> tuple[int, int]:
             return start, stop
     except (TypeError, ValueError):
         pass
-    raise ValueError("START,STOP: two iteration numbers, the first no larger than the second")
+    raise ValueError("START,STOP: two iterations as integers, the first no larger than the second")
 
 
 def parse_policy(value: Any) -> TuningPolicy:

@@ -11,7 +11,8 @@ from autotuned.workloads.lines import Lines
 from autotuned.workloads.workload import Workload
 
 LARGEST_TEXT = 128 << 20
-_START = re.compile(r'\s*(\[\s*)?\{\s*"')
+# Comments and Markdown's fences are recognised only so that the error can name them.
+_START = re.compile(r'\s*((//|#|```).*\n\s*)*(\[\s*)?\{\s*("|//)')
 _VALUE = re.compile(r"\S")
 
 
@@ -46,7 +47,7 @@ def _values(lines: Lines) -> Iterator[Any]:
         parts.append(line)
         if (size := size + len(line)) > LARGEST_TEXT:
             raise ArgumentError(f"the JSON passes the limit of {LARGEST_TEXT >> 20} MiB; split it")
-    text, decoder = "".join(parts), json.JSONDecoder()
+    text, decoder = "".join(parts), json.JSONDecoder(parse_float=_number)
     lines.number, start, end = 1, 0, 0
     while following := _VALUE.search(text, end):
         lines.number += text.count("\n", start, following.start())
@@ -55,8 +56,13 @@ def _values(lines: Lines) -> Iterator[Any]:
             value, end = decoder.raw_decode(text, start)
         except (ValueError, RecursionError) as error:
             lines.number = getattr(error, "lineno", lines.number)
-            raise ArgumentError(f"this is not valid JSON ({error})") from None
+            raise ArgumentError(f"this is not valid JSON ({error}); it allows no comments or trailing commas") from None
         yield value
+
+
+def _number(text: str) -> float:
+    """pandas and spreadsheets write a size of 64 as 64.0."""
+    return int(value) if (value := float(text)).is_integer() else value
 
 
 def _add(entry: Any, workload: Workload) -> None:

@@ -9,6 +9,14 @@ from autotuned.ops.conv_problem import ConvProblem
 from tests.support import rocm
 
 
+@pytest.fixture(autouse=True)
+def without_torch(tmp_path_factory, monkeypatch):
+    """Importing PyTorch would be most of each command's time."""
+    directory = tmp_path_factory.mktemp("site")
+    (directory / "sitecustomize.py").write_text("import sys\nsys.modules['torch'] = None\n")
+    monkeypatch.setenv("PYTHONPATH", str(directory))
+
+
 @pytest.fixture
 def two_gpus(tmp_path_factory, monkeypatch):
     """The MIOpen double's devices, which are of different models."""

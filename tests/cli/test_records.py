@@ -26,7 +26,8 @@ def winners():
 
 
 @pytest.mark.parametrize("command", ["--help", "ls", "stats"])
-def test_light_commands_load_no_heavy_package(store, command):
+def test_light_commands_load_no_heavy_package(store, command, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH")
     store()
     imports = run(command, PYTHONPROFILEIMPORTTIME="1").stderr
     loaded = {line.rpartition("|")[2].strip() for line in imports.splitlines()}

@@ -43,6 +43,8 @@ def test_one_damaged_file_keeps_all_from_being_imported(store, tmp_path):
     cut.write_bytes(good.read_bytes()[:-5])
     assert f"{cut} is damaged" in refusal("import", good, cut, **elsewhere)
     assert report("ls", **elsewhere) == []
+    cut.write_bytes(good.read_bytes().replace(b"\n", b"\r\n"))
+    assert "converted its line ends" in refusal("import", cut, **elsewhere)
     assert "No such file" in refusal("diff", good, tmp_path / "missing")
     assert "can't write" in refusal("export", tmp_path / "missing" / "file")
 

@@ -50,6 +50,22 @@ def test_what_is_tuned_is_listed_cached_and_a_hit_for_a_job(layers):
     assert programs.run(job, AUTOTUNED_FROZEN="1") == 1
 
 
+def test_pytorch_competes_and_its_job_needs_no_search(layers, monkeypatch):
+    pytest.importorskip("torch")
+    monkeypatch.delenv("PYTHONPATH")
+    assert all(entry["framework_us"] > 0 for entry in report("tune", layers, *CPU)["problems"])
+    job = """
+        import torch, autotuned.torch
+        autotuned.torch.enable()
+        x, w = torch.ones(2, 4, 9, 9, requires_grad=True), torch.ones(6, 4, 3, 3, requires_grad=True)
+        torch.nn.functional.conv2d(x, w, padding=1).sum().backward()
+        at.step()
+        print(json.dumps(at.autotune_status()))
+    """
+    status = programs.run(job)
+    assert (status["hits"], status["tuned_rate"], status["searches"]) == (3, 1, 0)
+
+
 def test_a_dry_run_applies_the_options_and_starts_no_daemon():
     log = "starting\nMIOpenDriver pool -n 1\nMIOpenDriver conv -n 4 -c 8 -H 9 -W 9 -k 8 -y 3 -x 3\n"
     options = ("--batch", 7, "--dtype", "bf16", "--layout", "NHWC", "--direction", "forward", "--bias")

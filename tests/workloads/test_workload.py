@@ -72,6 +72,15 @@ def test_json_as_the_commands_print_it(problems, arrange):
     assert problems(arrange([CONV.stored_fields(), NORM.stored_fields()])) == [CONV, NORM]
 
 
+def test_json_sizes_may_end_in_point_zero(problems):
+    assert problems('{"input": [2.0, 4.0], "direction": "backward", "weight": false}') == [NORM]
+
+
+def test_an_empty_problem_is_skipped(read):
+    found = read('{"input": [0, 4, 8, 8], "weight": [4, 4, 1, 1]}')
+    assert (found.items, found.skipped) == ([], {"problems with an empty tensor": 1})
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -79,8 +88,10 @@ def test_json_as_the_commands_print_it(problems, arrange):
         ('{"input": [2, 4]}\n{"input": [2, ', "work:2: this is not valid JSON"),
         ('[{"input": [2, 4]}, 7]', "work:1: entry 2: a problem is an object"),
         ('{"input": ' + "[" * 100_000, "work:1: this is not valid JSON"),
+        ('// my layers\n{"input": [2, 4]}', "work:1: this is not valid JSON .* no comments"),
+        ('{"input": [2.5, 4]}', "work:1: input .* 2.5"),
     ],
-    ids=["field", "cut", "entry", "deep"],
+    ids=["field", "cut", "entry", "deep", "comment", "fraction"],
 )
 def test_bad_json(read, content, message):
     with pytest.raises(ArgumentError, match=message):
