@@ -1,5 +1,8 @@
 """The device's copies and sums, against their definition one element at a time."""
 
+import contextlib
+import math
+
 import numpy as np
 import pytest
 
@@ -62,3 +65,23 @@ def test_a_total_is_rounded_only_once(device, rng, dtype):
         wanted = source[:, :size].sum(0)
         tolerance = wanted * (EPSILON[dtype] + (dtype in ("float32", "float64")) * 32 * EPSILON[dtype])
         assert_close(run(device, Total(parts, size, pitch, dtype), source), wanted, tolerance)
+
+
+def test_a_copy_reaches_past_four_gigabytes(device):
+    if device.name == "cpu" or device.free_memory() < 12 << 30:
+        pytest.skip("needs a GPU with 12 GB")
+    x = (65, 128, 513, 513)
+    problem = ConvProblem(input=x, weight=(8, 128, 1, 1), dtype="float16")
+    copy = Folding.parse("kxk.c1.nhwc").fold(problem.computation).x.pack()
+    image = (np.arange(math.prod(x[1:])) % 2039).astype(np.float16)
+    last = (x[0] - 1) * image.nbytes
+    with contextlib.ExitStack() as stack:
+        source, destination = pointers = [device.allocate(last + image.nbytes) for _ in range(2)]
+        for pointer in pointers:
+            stack.callback(device.free, pointer)
+            device.fill(pointer, 0, last + image.nbytes)
+        device.copy(source + last, image.ctypes.data, image.nbytes)
+        inner.build_first_guess(Task(copy, device), {}).run(pointers, 0, 0, ())
+        device.synchronize()
+        got = device.read(destination + last, "uint16", image.size)
+    assert np.array_equal(got.reshape(-1, x[1]).T.ravel(), image.view(np.uint16))

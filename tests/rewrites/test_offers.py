@@ -1,6 +1,7 @@
 """Which rewrites offer themselves for which layers, and that what they offer is right."""
 
 import dataclasses
+import itertools
 
 import pytest
 
@@ -10,6 +11,7 @@ from autotuned.ops.convolution import DIRECTIONS
 from autotuned.rewrites.offered import offered_families
 from autotuned.rewrites.recipe import Rewrite
 from autotuned.search.search import search
+from tests.support.offers import first_built
 from tests.support.plans import check_plan
 
 
@@ -39,10 +41,11 @@ def test_a_rewrite_offers_right_candidates_for_its_kind_of_layer(device, rng, na
     conv = dataclasses.replace(LAYERS[name], direction=direction).computation
     # A CPU is offered some of them only in an exhaustive search.
     family, task = rewrites(device)[name], Task(conv, device, exhaustive=device.name == "cpu")
-    details = [candidate.detail for candidate in family.candidates(task)]
-    assert len(set(details)) == len(details) > 0
-    for detail in {detail.partition("/")[0]: detail for detail in reversed(details)}.values():
-        check_plan(device, family.build(task, detail, {}), conv, rng, detail)
+    offered = list(family.candidates(task))
+    assert len({candidate.detail for candidate in offered}) == len(offered) > 0
+    for _, of_one_form in itertools.groupby(offered, lambda candidate: candidate.detail.partition("/")[0]):
+        detail, plan = first_built(family, task, of_one_form)
+        check_plan(device, plan, conv, rng, detail)
 
 
 @pytest.mark.parametrize("direction", DIRECTIONS)

@@ -10,6 +10,7 @@ from autotuned.ops.convolution import DIRECTIONS
 from autotuned.ops.dtypes import ITEMSIZE
 from autotuned.rewrites import split
 from autotuned.rewrites.offered import offered_families
+from tests.support.offers import first_built
 from tests.support.plans import check_plan
 from tests.support.problems import pick, random_convolution
 
@@ -27,8 +28,8 @@ def test_slices_give_the_whole(device, family, rng, monkeypatch, direction):
         image = max(math.prod(conv.x[1:]), math.prod(conv.y[1:])) * ITEMSIZE[conv.dtype]
         monkeypatch.setattr(split, "_HUGE_BYTES", pick(rng, 9, 12, 19) * image)
         task = Task(conv, device)
-        guess = next(iter(family.guesses(task)))
-        check_plan(device, family.build(task, guess.detail, {}), conv, rng, guess.detail)
+        detail, plan = first_built(family, task, family.guesses(task))
+        check_plan(device, plan, conv, rng, detail)
 
 
 def test_a_huge_tensor_has_a_guess_whose_slices_are_not(device, family):
