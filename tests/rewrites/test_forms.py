@@ -73,22 +73,14 @@ def test_a_matmul_adds_the_bias_itself(device, rng, channels_last):
 
 @both_layouts
 @every_direction
-def test_the_other_layout_takes_groups(device, rng, direction, channels_last):
+@pytest.mark.parametrize("rewrite", [OtherLayout, MergedGroups])
+def test_groups_stay_apart(device, rng, rewrite, direction, channels_last):
     def draw():
         conv = random_convolution(rng, direction=direction, channels_last=channels_last)
-        return conv, str(Folding(("k",) * conv.rank, 1, not channels_last))
+        change = {"merged": pick(rng, 2, 3, 4)} if rewrite is MergedGroups else {"channels_last": not channels_last}
+        return conv, str(Folding(("k",) * conv.rank, **change))
 
-    check_forms(device, rng, OtherLayout, draw, 15, 1)
-
-
-@both_layouts
-@every_direction
-def test_merged_groups_stay_apart(device, rng, direction, channels_last):
-    def draw():
-        conv = random_convolution(rng, direction=direction, channels_last=channels_last)
-        return conv, str(Folding(("k",) * conv.rank, merged=pick(rng, 2, 3, 4)))
-
-    check_forms(device, rng, MergedGroups, draw, 15, 1)
+    check_forms(device, rng, rewrite, draw, 15, 1)
 
 
 @pytest.mark.parametrize("form", ["", "uxu", "uxuxu.c8.nhwc", "kxu.c8.nhwc", "uxu.c7.nhwc", "uxu.c8.nhwc.s0"])
