@@ -1,6 +1,7 @@
 """Measure the daemon on a store of made-up records: start, look-ups, memory, export and import."""
 
 import contextlib
+import functools
 import multiprocessing
 import random
 import statistics
@@ -16,6 +17,8 @@ import psutil
 from autotuned.cache import admin, codec, snapshot
 from autotuned.cache.client import Client
 from autotuned.cache.entry import Entry, seal
+from autotuned.cache.key import Key
+from autotuned.cache.launch import connect_or_start
 from autotuned.cache.usage import GroupUsage, StepUsage
 from tools.scratch_store import scratch_store
 from tools.synthetic import make_key, make_record
@@ -43,17 +46,32 @@ def _heap_megabytes() -> float:
     return float(memory.rss - memory.shared) / 1e6
 
 
-def _look_up_for(seconds: float, records: int, seed: int) -> int:
+def _decoding_client() -> Callable[[Key], object]:
+    client = Client()
+    return lambda key: client.lookup(key).record
+
+
+def _bare_client() -> Callable[[Key], object]:
+    """It fetches a record's bytes and no more, and so leaves more of a small machine to the daemon."""
+    connection = connect_or_start(admin.current_location(create=False))
+    connection.greet(deadline := time.monotonic() + 3600)
+    return lambda key: connection.ask(("lookup", key.digest), deadline)[1][0]
+
+
+def _look_up_for(kind: str, seconds: float, records: int, seed: int) -> tuple[int, float]:
+    """The look-ups that one client made, and the processor time that they cost it."""
     keys = [make_key(index) for index in random.Random(seed).choices(range(records), k=_KEYS_A_CLIENT)]
     assert all(key.digest for key in keys)
-    with contextlib.closing(Client()) as client:
-        client.lookup(keys[0])
-        _barrier.wait()
-        count, end = 0, time.monotonic() + seconds
-        while time.monotonic() < end:
-            assert client.lookup(keys[count % len(keys)]).record
-            count += 1
-    return count
+    look_up = _CLIENTS[kind]()
+    _barrier.wait()
+    count, end, began = 0, time.monotonic() + seconds, time.process_time()
+    while time.monotonic() < end:
+        assert look_up(keys[count % len(keys)])
+        count += 1
+    return count, time.process_time() - began
+
+
+_CLIENTS = {"fetching": _bare_client, "fetching and decoding": _decoding_client}
 
 
 def _measure_one_client(records: int) -> None:
@@ -73,14 +91,20 @@ def _measure_one_client(records: int) -> None:
         print(f"{name:38}{median * 1e3:8.3f} ms (99th percentile {worst * 1e3:.3f})")
 
 
-def _measure_many_clients(records: int, clients: int, seconds: float) -> None:
+def _measure_many_clients(kind: str, records: int, clients: int, seconds: float) -> None:
     global _barrier
     context = multiprocessing.get_context("fork")
     _barrier = context.Barrier(clients)
+    daemon = psutil.Process(admin.status()["pid"])
+    before = sum(daemon.cpu_times()[:2])
     with ProcessPoolExecutor(clients, context) as pool:
-        count = sum(pool.map(_look_up_for, [seconds] * clients, [records] * clients, range(clients)))
-    print(f"{f'{clients} clients':38}{count / seconds:8.0f} look-ups a second, each decoded")
-    print(f"the daemon's heap                     {_heap_megabytes():8.1f} MB")
+        results = pool.map(functools.partial(_look_up_for, kind, seconds, records), range(clients))
+        count, client_s = map(sum, zip(*results, strict=True))
+    daemon_s = sum(daemon.cpu_times()[:2]) - before
+    print(
+        f"{f'{clients} clients, {kind}':38}{count / seconds:8.0f} look-ups a second; processor time of each: "
+        f"{daemon_s / count * 1e6:.0f} us in the daemon, {client_s / count * 1e6:.0f} us in the client"
+    )
 
 
 @click.command(help=__doc__, context_settings={"show_default": True})
@@ -98,7 +122,9 @@ def main(records: int, trials: int, clients: int, seconds: float) -> None:
             print(f"export                                {_seconds(cache.export, copy):8.2f} s")
             print(f"the daemon's heap after both          {_heap_megabytes():8.1f} MB")
         _measure_one_client(records)
-        _measure_many_clients(records, clients, seconds)
+        for kind in _CLIENTS:
+            _measure_many_clients(kind, records, clients, seconds)
+        print(f"the daemon's heap                     {_heap_megabytes():8.1f} MB")
 
 
 if __name__ == "__main__":
