@@ -30,7 +30,8 @@ def _objection(platform: Platform, devices: Sequence[Device]) -> str | None:
     if platform.key_version != KEY_VERSION:
         return _OTHER_RELEASE
     if not (alike := with_hardware(platform.device, devices)):
-        return f"made on {platform.device}, while here there is {' and '.join(dict.fromkeys(d.model for d in devices))}"
+        here = " and ".join(dict.fromkeys(f"{device.model} with {device.library}" for device in devices))
+        return f"made on {platform.device} with {platform.library}, while here there is {here}"
     device = alike[0]
     if (here := _counterpart(platform.library, device)) != platform.library:
         return f"made with {platform.library}, while here there is {here}"

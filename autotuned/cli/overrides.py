@@ -64,14 +64,9 @@ def ban(words: Sequence[str], everywhere: bool, as_json: bool) -> None:
     with Admin() as admin:
         if id is None:
             admin.ban(None, candidate)
-            records = sum(any(not t.framework for t in _matching(stored, candidate)) for stored in admin.records())
-            if not records:
-                note(
-                    "No record has such a candidate yet; if the name is wrong, undo this with `autotuned unban --all`."
-                )
-            _report_everywhere(
-                admin, f"Banned {candidate} everywhere; {counted(records, 'record')} had it.", True, as_json
-            )
+            if all(trial.framework for stored in admin.records() for trial in _matching(stored, candidate)):
+                note("No record has such a candidate to ban; if the name is wrong, `autotuned unban --all` undoes it.")
+            _report_everywhere(admin, f"Banned {candidate} everywhere.", True, as_json)
             return
         stored = admin.resolve(id)
         if all(trial.framework for trial in _named(stored, candidate)):

@@ -106,12 +106,13 @@ def test_pins_and_bans_change_the_winner_until_they_are_undone(store):
 
     assert report("ban", one, "a/quick")["winner"] == "a/usual"
     assert "is banned" in refusal("pin", one, "a/quick")
-    assert "2 records had it" in run("ban", "--all", "a").stdout
+    assert run("ban", "--all", "a").stderr == ""
     assert winners() == {one: "b/slow", other: "b/slow"}
     assert "banned everywhere" in run("unban", other, "a/quick").stderr
     assert report("unban", "--all", "a") == {"bans": [], "changed": True}
     assert winners() == {one: "a/usual", other: "a/quick"}
     assert report("unban", one, "a/quick")["winner"] == "a/quick"
+    assert "No record has such a candidate" in run("ban", "--all", "a/quik").stderr
 
 
 def test_bad_overrides_change_nothing(store):

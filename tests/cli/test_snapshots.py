@@ -28,7 +28,7 @@ def test_import_says_which_records_do_not_apply_and_why(store, tmp_path):
     assert (found["records"], found["unchanged"]) == (8, 8)
     reasons = {entry["reason"].partition(", while")[0]: entry["records"] for entry in found["not_applicable"]}
     assert reasons == {
-        "made on Card, 8 SMs": 2,
+        "made on Card, 8 SMs with vendor 9.1": 2,
         "made with numpy 0.1": 1,
         f"made with {cpu.library.split()[0]} 0.1": 1,
         f"made for jobs with OMP_NUM_THREADS={cpu.model.rpartition('=')[2]}00": 1,

@@ -8,6 +8,9 @@ import pytest
 
 import autotuned as at
 from autotuned.cache import admin
+from autotuned.cli.crew import Crew
+from autotuned.cli.shares import Share
+from autotuned.workloads.read import read_workloads
 from tests.support import programs
 from tests.support.commands import LAYERS, finish, refusal, report, run, start
 
@@ -118,6 +121,15 @@ def test_every_visible_gpu_is_used(two_gpus, layers):
     assert (found["device"], found["searches"]) == ("rocm:0,rocm:1", 4)
     assert [entry["device"] for entry in found["problems"]] == ["rocm:0", "rocm:0", "rocm:1", "rocm:1"]
     assert len({entry["model"] for entry in report("ls")}) == 2
+
+
+def test_devices_of_one_model_share_the_problems(tmp_path):
+    (path := tmp_path / "many.csv").write_text(MANY)
+    items, remarks = read_workloads([str(path)]).items, []
+    crew = Crew([Share(["cpu", "cpu"], items, {})])  # the double has no two devices alike
+    crew.run(lambda done: None, remarks.append)
+    assert [(outcome.item, outcome.source) for outcome in crew.outcomes()] == [(item, "searched") for item in items]
+    assert (report("stats")["jobs"][0]["searches"], remarks) == (24, [])
 
 
 def test_a_problem_without_a_kernel_fails_alone(two_gpus):
