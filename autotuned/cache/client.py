@@ -1,6 +1,7 @@
 """A process's view of the cache. Trouble with the daemon or the disk costs it hits, never an exception."""
 
 import contextlib
+import math
 import os
 import time
 import weakref
@@ -71,6 +72,7 @@ class Client:
         self._seen: dict[bytes, int] = {}
         self._backlog: deque[tuple[Any, ...]] = deque(maxlen=_BACKLOG_STEPS)
         self._reports = 0
+        self._wrote_at = -math.inf
         self._answered = False
         self._missed_changes = False
         self._loading_deadline: float | None = None
@@ -159,11 +161,19 @@ class Client:
             if self._unsaved.entries:
                 self._link.hurry(_LAST_TRY_S)
                 self._ask("flush")  # connecting is what hands them in
+            self._await_remote()
             self._link.close()
             if self._snapshot:
                 self._snapshot.close()
                 self._snapshot = None
         _clients.discard(self)
+
+    def _await_remote(self) -> None:
+        """A container's end kills the daemon with no warning, so give it a moment to pass on the last results."""
+        while time.monotonic() < self._wrote_at + _LAST_TRY_S and (status := self._ask("status")):
+            if not status["remote_backlog"] or status["remote_error"]:
+                return
+            self._link.lock.wait(0.02)
 
     def _open_snapshot(self, path: str | None) -> Snapshot | None:
         try:
@@ -223,6 +233,7 @@ class Client:
         entries = list(merge([*self._unsaved.get(key.digest), entry]).values())
         self._unsaved.set(key.digest, entries)
         trouble, view = self._ask("submit", key.digest, [entry.blob for entry in entries], ends_lease) or (None, None)
+        self._wrote_at = time.monotonic()
         if trouble:
             self._link.warn_once("offline", f"autotuned keeps its results in memory for now: {trouble}")
         elif view and self._unsaved.get(key.digest) is entries:

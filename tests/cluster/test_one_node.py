@@ -8,7 +8,7 @@ from autotuned.cache import admin
 from autotuned.search.choice import rank
 from tests.support.daemons import connected, eventually, kill_daemon, paused, serve
 from tests.support.jobs import Job, agree, together
-from tests.support.mounts import with_mounts
+from tests.support.namespaces import as_pid_one, with_mounts
 from tests.support.stores import stored_records
 
 TUNING = {"FLAGS_cudnn_exhaustive_search": 1}
@@ -38,6 +38,14 @@ def test_eight_processes_search_twenty_problems_once_and_agree():
     assert len(choices[0]) == 20
     assert choices == [choices[0]] * 8
     assert [record.generation for record in stored_records().values()] == [1] * 20
+
+
+def test_containers_with_equal_pids_are_told_apart():
+    serve()
+    jobs = [Job(prefix=as_pid_one(), **TUNING) for _ in range(2)]
+    together(jobs, "train(range(4, 12))")
+    assert [job.get("os.getpid()") for job in jobs] == [1, 1]
+    assert (sum(job.get("searches()") for job in jobs), agree(jobs), admin.status()["clients"]) == (8, True, 2)
 
 
 def test_a_crashing_candidate_takes_two_ranks_and_no_more():

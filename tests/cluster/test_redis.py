@@ -7,6 +7,7 @@ import pytest
 from autotuned.cache import admin, codec
 from autotuned.control import settings
 from tests.support.daemons import command, connected, eventually, kill_daemon, on_node, paused, serve, terminate
+from tests.support.formats import SAMPLES, assert_holds_the_samples
 from tests.support.jobs import Job, agree, together
 from tests.support.stores import by_key, fill, stored_records
 from tools.synthetic import make_key, make_record
@@ -134,3 +135,11 @@ def test_a_password_shows_nowhere(url, server, caplog):
     shown += [path.read_text("latin-1") for path in Path(status["directory"]).rglob("*") if path.is_file()]
     assert "is out of use" in caplog.text
     assert not [text for text in shown if "hunter2" in text or "sesame" in text]
+
+
+def test_a_server_that_the_first_release_filled(server):
+    (entries, blobs), (changes, numbers) = json.loads((SAMPLES / "redis.json").read_text()).items()
+    server.client.hset(entries, mapping={bytes.fromhex(name): bytes.fromhex(blob) for name, blob in blobs.items()})
+    server.client.zadd(changes, {bytes.fromhex(name): number for name, number in numbers.items()})
+    serve("--remote", server.url)
+    assert_holds_the_samples()

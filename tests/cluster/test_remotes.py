@@ -33,6 +33,16 @@ def test_records_reach_the_remote_within_five_seconds(remote, tmp_path):
     assert records_on_a_new_node(tmp_path / "node", remote) == by_key([make_record(0)])
 
 
+def test_a_client_that_leaves_sees_its_last_results_off(remote, tmp_path, monkeypatch):
+    monkeypatch.setattr("autotuned.cache.client._LAST_TRY_S", 30)  # for a busy machine
+    daemon, client = serve("--remote", remote), connected()
+    for index in range(5):
+        client.submit(make_record(index))
+    client.close()
+    daemon.kill()
+    assert records_on_a_new_node(tmp_path / "node", remote) == by_key(map(make_record, range(5)))
+
+
 def test_sigterm_sends_what_is_left(remote, tmp_path):
     daemon = serve("--remote", remote)
     client = connected()

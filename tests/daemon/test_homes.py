@@ -11,7 +11,7 @@ import pytest
 from autotuned.cache import admin, location
 from tests.support.daemons import connected, on_node
 from tests.support.jobs import Job
-from tests.support.mounts import with_mounts
+from tests.support.namespaces import with_mounts
 from tests.support.stores import by_key, stored_records
 from tools.synthetic import make_record
 

@@ -1,4 +1,4 @@
-"""Real read-only and full file systems, in a mount namespace that only one child has."""
+"""Namespaces for one child: real read-only and full file systems, and a container's pids."""
 
 import shlex
 import subprocess
@@ -12,7 +12,16 @@ def with_mounts(*, read_only=(), small=None):
     for path in read_only:
         mounts += ["mount", "--rbind", path, path], ["mount", "-o", "remount,bind,ro", path]
     script = " && ".join([*(shlex.join(map(str, mount)) for mount in mounts), 'exec "$@"'])
-    prefix = ["unshare", "--user", "--map-current-user", "--keep-caps", "--mount", "sh", "-c", script, "sh"]
+    return _unshared("--keep-caps", "--mount", "sh", "-c", script, "sh")
+
+
+def as_pid_one():
+    """A prefix for a command."""
+    return _unshared("--pid", "--fork", "--kill-child")
+
+
+def _unshared(*arguments):
+    prefix = ["unshare", "--user", "--map-current-user", *arguments]
     if subprocess.run(["env", *prefix, "true"], capture_output=True).returncode:
-        pytest.skip("this machine allows no mount namespace")
+        pytest.skip("this machine allows no such namespace")
     return prefix
