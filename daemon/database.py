@@ -15,6 +15,7 @@ from autotuned.errors import Error
 
 FORMAT = 1
 DATA_FILE = "data.mdb"
+SET_ASIDE = "damaged-"  # how the names of such files begin
 _TABLES = ("meta", "entries", "queue", "tombstones", "outbox", "seen", "usage")
 _FIRST_MAP_BYTES = 16 << 20
 _PAGE_BYTES = 2 << 20
@@ -54,7 +55,6 @@ class Database:
     def __init__(self, directory: Path) -> None:
         self.path = directory / DATA_FILE
         self.tables: dict[str, Any] = {}
-        self.set_aside_as: Path | None = None
         self._environment: Any = None
         # LMDB trusts its pages, so damage can kill the process. Its last words tell the next one.
         self._last_words = open(directory / "crash", "ab", buffering=0)  # noqa: SIM115
@@ -68,13 +68,21 @@ class Database:
             self.set_aside()
 
     def set_aside(self) -> None:
-        """Begin a new file, and note in it that the old one is still to be salvaged."""
+        """Begin a new file, and leave the old one to be salvaged."""
         self.close()
-        self.set_aside_as = self.path.parent.with_name(f"damaged-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.mdb")
-        self.path.rename(self.set_aside_as)
+        name = f"{SET_ASIDE}{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}.mdb"
+        self.note_to_salvage(Path("..", name))
+        self.path.rename(self.path.parent.with_name(name))
         self._last_words.truncate(0)
         self._open()
-        self.set_meta("salvage", str(self.set_aside_as))
+
+    def note_to_salvage(self, source: Path) -> None:
+        """As a link, which takes no room and is there even if the new file never comes to be."""
+        self.path.with_name(f"salvage-{os.urandom(6).hex()}").symlink_to(source)
+
+    def to_salvage(self) -> list[Path]:
+        """Links, each to be removed once its file is salvaged."""
+        return sorted(self.path.parent.glob("salvage-*"))
 
     def is_in_place(self) -> bool:
         return identity(self.path) == self._identity
@@ -98,6 +106,7 @@ class Database:
         except DAMAGE:
             raise
         except (lmdb.Error, OSError) as error:
+            self._reopen_after_panic()
             raise WriteFailed(f"can't write to {self.path} ({error}); is the disk full?") from None
         return result
 
@@ -142,6 +151,15 @@ class Database:
         if self._environment:
             self._environment.close()
             self._environment = None
+
+    def _reopen_after_panic(self) -> None:
+        """LMDB refuses all further work once a commit's last page could not be written, though the file is sound."""
+        try:
+            self.read().abort()
+        except lmdb.PanicError:
+            if self.is_in_place():
+                self.close()
+                self._open()
 
     def _open(self) -> None:
         self.is_new = not self.path.exists()

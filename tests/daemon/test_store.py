@@ -1,6 +1,9 @@
 import dataclasses
+import functools
 import os
 import random
+import resource
+import subprocess
 import threading
 from pathlib import Path
 
@@ -10,7 +13,8 @@ import pytest
 from autotuned.cache import admin, codec
 from autotuned.cache.client import Client
 from autotuned.cache.entry import pack
-from tests.support.daemons import command, connected, eventually, kill_daemon, serve, terminate
+from tests.support import programs
+from tests.support.daemons import COMMAND, command, connected, eventually, kill_daemon, serve, terminate
 from tests.support.stores import by_key, fill, stored_records
 from tools.synthetic import make_key, make_record
 
@@ -114,3 +118,28 @@ def test_a_daemon_killed_while_it_writes_keeps_all_that_it_acknowledged():
         writer.join()
     assert stored_records() == by_key(acknowledged)
     assert not admin.status()["warnings"]
+
+
+def test_a_store_that_is_set_aside_on_a_full_disk_is_salvaged_once_there_is_room():
+    path = stopped_store(records := [make_record(index) for index in range(10)])
+    path.write_bytes(DAMAGE["header"](path.read_bytes()))
+    full = functools.partial(resource.setrlimit, resource.RLIMIT_FSIZE, (0, 0))
+    assert subprocess.run(COMMAND, preexec_fn=full, capture_output=True, timeout=60).returncode == 1
+    assert stored_records() == by_key(records)
+    assert "set aside as" in admin.status()["warnings"][0]
+
+
+def test_a_commit_that_fails_at_its_very_end_is_no_damage(tmp_path):
+    program = f"""
+        import pathlib, psutil, pytest
+        from autotuned.daemon.database import Database, WriteFailed
+        database = Database(pathlib.Path({str(tmp_path)!r}))
+        database.set_meta("value", 1)
+        (for_the_root_page,) = [file.fd for file in psutil.Process().open_files() if file.flags & os.O_DSYNC]
+        os.dup2(os.open(database.path, os.O_RDONLY), for_the_root_page)
+        pytest.raises(WriteFailed, database.set_meta, "value", 2)
+        before = database.meta("value")
+        database.set_meta("value", 3)
+        print(json.dumps([before, database.meta("value")]))
+    """
+    assert programs.run(program) == [1, 3]
