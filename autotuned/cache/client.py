@@ -30,24 +30,21 @@ _clients: "weakref.WeakSet[Client]" = weakref.WeakSet()
 
 
 class _Memory:
-    """Entries by their key's digest, within a bound: those that were set longest ago go first."""
+    """Sealed entries by their key's digest, within a bound: those that were set longest ago go first."""
 
     def __init__(self) -> None:
-        self.entries: OrderedDict[bytes, Sequence[Entry]] = OrderedDict()
+        self.blobs: OrderedDict[bytes, Sequence[bytes]] = OrderedDict()
         self._bytes = 0
 
-    def get(self, digest: bytes) -> Sequence[Entry]:
-        return self.entries.get(digest, ())
+    def get(self, digest: bytes) -> Sequence[bytes]:
+        return self.blobs.get(digest, ())
 
-    def set(self, digest: bytes, entries: Sequence[Entry]) -> None:
-        for entry in self.entries.pop(digest, ()):
-            self._bytes -= len(entry.blob)
-        for entry in entries:
-            self._bytes += len(entry.blob)
-        if entries:
-            self.entries[digest] = entries
+    def set(self, digest: bytes, blobs: Sequence[bytes]) -> None:
+        self._bytes += sum(map(len, blobs)) - sum(map(len, self.blobs.pop(digest, ())))
+        if blobs:
+            self.blobs[digest] = blobs
         while self._bytes > _MEMORY_BYTES:
-            self._bytes -= sum(len(entry.blob) for entry in self.entries.popitem(last=False)[1])
+            self._bytes -= sum(map(len, self.blobs.popitem(last=False)[1]))
 
 
 class Client:
@@ -158,7 +155,7 @@ class Client:
 
     def close(self) -> None:
         with self._link.lock:
-            if self._unsaved.entries:
+            if self._unsaved.blobs:
                 self._link.hurry(_LAST_TRY_S)
                 self._ask("flush")  # connecting is what hands them in
             self._await_remote()
@@ -219,10 +216,9 @@ class Client:
     def _gather(self, key: Key, view: Any) -> tuple[list[Entry], Sequence[str]]:
         """All entries that bear on `key`, and its suspended candidates, given the daemon's view of it or None."""
         digest = key.digest
-        blobs, suspended = view or ((), ())
-        if view:
-            self._remembered.set(digest, list(intact(blobs)))
-        entries = [*self._remembered.get(digest), *self._unsaved.get(digest)]
+        blobs, suspended = view or (self._remembered.get(digest), ())
+        self._remembered.set(digest, blobs)
+        entries = list(intact([*blobs, *self._unsaved.get(digest)]))
         if self._snapshot:
             entries += self._snapshot.entries_of(digest)
         return entries, suspended
@@ -230,13 +226,13 @@ class Client:
     def _write(self, key: Key, entry: Entry, ends_lease: bool = False) -> Stored:
         if self._frozen:
             return self.lookup(key)
-        entries = list(merge([*self._unsaved.get(key.digest), entry]).values())
-        self._unsaved.set(key.digest, entries)
-        trouble, view = self._ask("submit", key.digest, [entry.blob for entry in entries], ends_lease) or (None, None)
+        blobs = [winner.blob for winner in merge([*intact(self._unsaved.get(key.digest)), entry]).values()]
+        self._unsaved.set(key.digest, blobs)
+        trouble, view = self._ask("submit", key.digest, blobs, ends_lease) or (None, None)
         self._wrote_at = time.monotonic()
         if trouble:
             self._link.warn_once("offline", f"autotuned keeps its results in memory for now: {trouble}")
-        elif view and self._unsaved.get(key.digest) is entries:
+        elif view and self._unsaved.get(key.digest) is blobs:
             self._unsaved.set(key.digest, ())
         return codec.assemble(key, *self._gather(key, view))
 
@@ -244,12 +240,12 @@ class Client:
         """Tell a daemon, which may be a new one, all that happened without it."""
         self._missed_changes = self._answered
         # Results go first: joining ends the leases under which they were found.
-        for batch in batches([entry for entries in self._unsaved.entries.values() for entry in entries]):
+        for batch in batches(intact([blob for blobs in self._unsaved.blobs.values() for blob in blobs])):
             trouble, _ = connection.ask(("merge", [entry.blob for entry in batch]), deadline)
             for entry in () if trouble else batch:
                 digest = codec.digest_of(entry.address)
-                self._remembered.set(digest, [*self._remembered.get(digest), entry])
-                self._unsaved.set(digest, [other for other in self._unsaved.get(digest) if other is not entry])
+                self._remembered.set(digest, [*self._remembered.get(digest), entry.blob])
+                self._unsaved.set(digest, [blob for blob in self._unsaved.get(digest) if blob != entry.blob])
         process = (self._token, self._job, job_rank(), self._started)
         connection.ask(("join", *process, self._searching, list(self._devices)), deadline)
         if self._seen:

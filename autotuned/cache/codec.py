@@ -160,8 +160,10 @@ def assemble(key: Key, entries: Iterable[Entry], suspended: Iterable[str] = ()) 
     if entry := winners.pop(RECORD + key.digest, None):
         # A record that can't be read still has its generation, so that the next search replaces it.
         generation = entry.rank[0]
-        with contextlib.suppress(Damaged):
+        try:
             record = None if is_tombstone(entry) else decode_record(entry, key)
+        except Damaged:
+            record = None
     if not (overrides := winners.values()):
         return Stored(record, generation, None, frozenset(suspended))
     return Stored(record, generation, next(_in_force(overrides, _PIN), None), bans_in(overrides).union(suspended))

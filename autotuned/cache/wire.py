@@ -6,6 +6,7 @@ hello and the refusal of a hello are the same in every version of the protocol.
 
 import contextlib
 import os
+import select
 import socket
 import struct
 import time
@@ -99,17 +100,22 @@ class Connection:
         raise Damaged("the daemon's greeting is garbled")
 
     def tell(self, message: tuple[Any, ...], deadline: float) -> None:
-        self._socket.settimeout(max(deadline - time.monotonic(), _LEAST_WAIT_S))
-        self._socket.sendall(frame(message), socket.MSG_NOSIGNAL)
+        unsent = memoryview(frame(message))
+        while unsent:
+            try:
+                unsent = unsent[self._socket.send(unsent, socket.MSG_NOSIGNAL) :]
+            except BlockingIOError:
+                self._await(select.POLLOUT, deadline)
 
     def ask(self, message: tuple[Any, ...], deadline: float) -> Any:
         self.tell(message, deadline)
-        while (reply := take_frame(self._received)) is None:
-            if self._received:
-                self._socket.settimeout(max(deadline - time.monotonic(), _LEAST_WAIT_S))
+        reply = None
+        while reply is None:
+            self._await(select.POLLIN, deadline)
             if not (data := self._socket.recv(1 << 16)):
                 raise ConnectionResetError("the daemon closed the connection")
             self._received += data
+            reply = take_frame(self._received)
         match reply:
             case [True, value]:
                 return value
@@ -122,3 +128,10 @@ class Connection:
             with contextlib.suppress(OSError):
                 self.tell((farewell,), deadline=0)
         self._socket.close()
+
+    def _await(self, event: int, deadline: float) -> None:
+        """The socket's own timeout would cost two more system calls a request."""
+        poll = select.poll()
+        poll.register(self._socket, event)
+        if not poll.poll(1000 * max(deadline - time.monotonic(), _LEAST_WAIT_S)):
+            raise TimeoutError
