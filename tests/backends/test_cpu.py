@@ -200,3 +200,12 @@ def test_without_onednn_numpy_runs_and_tunes_everything():
     assert "install autotuned[cpu]" in described["oneDNN"]
     assert all("numpy.v1/" in choice for choice in choices)
     assert (len(choices), status["searches"], status["tuned_rate"]) == (2, 2, 1)
+
+
+@needs_onednn
+def test_taps_that_meet_only_padding_get_a_gradient_of_zero(rng):
+    fields = {"input": (17, 32, 1, 1), "weight": (4, 8, 1, 3), "stride": 2, "padding": (0, 1), "groups": 4}
+    conv = at.ConvProblem(**fields, dtype="bfloat16", direction="backward_weight").computation
+    task, onednn = Task(conv, CPU), CPU.families[0]
+    for guess in onednn.guesses(task):
+        check_plan(CPU, onednn.build(task, guess.detail, {}), conv, rng, guess.detail)

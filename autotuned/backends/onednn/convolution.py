@@ -19,6 +19,17 @@ _ARGUMENTS = {
 }
 
 
+def _has_idle_taps(conv: Convolution) -> bool:
+    """Whether some tap of the filter meets nothing but padding."""
+    axes = zip(conv.x[2:], conv.w[2:], conv.y[2:], conv.stride, conv.padding, conv.dilation, strict=True)
+    for size, taps, positions, stride, before, dilation in axes:
+        for start in range(-before, taps * dilation - before, dilation):
+            first_inside = max(start, start % stride)
+            if first_inside >= min(size, start + positions * stride):
+                return True
+    return False
+
+
 class ConvolutionOperation(Operation):
     """The scales ride on reorders, which take them at run time: the weights', and the side input's into the output."""
 
@@ -40,7 +51,15 @@ class ConvolutionOperation(Operation):
             self._finish = FinishOperation(Finish(conv.x, conv.dtype, conv.channels_last, conv.epilogue))
         skips_a_stride = any(after <= -stride for after, stride in zip(conv.padding_after, conv.stride, strict=True))
         weights_may_overflow = self._fused.scaled and conv.dtype == "float16"
-        if skips_a_stride or weights_may_overflow or (self._finish and not self._finish.layouts):
+        leaves_taps_unwritten = (
+            conv.direction == "backward_weight" and conv.dtype == "bfloat16" and _has_idle_taps(conv)
+        )
+        if (
+            skips_a_stride
+            or weights_may_overflow
+            or leaves_taps_unwritten
+            or (self._finish and not self._finish.layouts)
+        ):
             self.layouts = ()
 
     def kernel(self, layout: str, slope: float) -> Kernel | None:
