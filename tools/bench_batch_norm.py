@@ -51,7 +51,7 @@ def _plans(family: Family, task: Task, pool: ThreadPoolExecutor) -> dict[str, Pl
                 return None  # it lists configurations that it cannot build
             raise
 
-    details = [candidate.detail for candidate in family.candidates(task) if not candidate.last_resort]
+    details = [c.detail for c in family.candidates(task) if not c.last_resort or isinstance(family, CudnnFamily)]
     return {detail: plan for detail, plan in zip(details, pool.map(build, details), strict=True) if plan}
 
 

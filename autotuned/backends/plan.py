@@ -65,6 +65,7 @@ class Candidate:
     detail: str  # stable across processes, never a position in a list; the full name is "family/detail"
     compiles: bool = False  # building it takes a compiler's time
     last_resort: bool = False  # so slow that it is built and timed only when no other candidate fits and passes
+    suspect: bool = False  # of a kind that has been seen to be wrong, so it is checked even as a guess
 
 
 class Family(ABC):

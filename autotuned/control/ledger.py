@@ -1,6 +1,5 @@
 """This process's counts, in all and step by step."""
 
-import dataclasses
 from collections import Counter, defaultdict, deque
 
 from autotuned._native.table import Counters
@@ -10,7 +9,7 @@ _STEPS_REMEMBERED = 1000
 
 
 def _sum(groups: dict[str, GroupUsage]) -> GroupUsage:
-    return GroupUsage(*map(sum, zip(*map(dataclasses.astuple, groups.values()), strict=True)))
+    return GroupUsage.total(usage.counts() for usage in groups.values())
 
 
 def share(calls: int, usage: GroupUsage) -> float:

@@ -89,7 +89,8 @@ class BatchSplit(Family):
                 if all(others):
                     compiles = any(other and other.compiles for other in others)
                     for core in offer(families, _sliced(task, conv, images)):
-                        yield Candidate(f"n{images}/{core.detail}{suffix}", compiles or core.compiles, core.last_resort)
+                        detail = f"n{images}/{core.detail}{suffix}"
+                        yield dataclasses.replace(core, detail=detail, compiles=compiles or core.compiles)
 
     def _first_workspace(self, task: Task) -> int:
         ready = (guess for guess in inner.guessed(self._own, task) if not guess.compiles and not guess.last_resort)

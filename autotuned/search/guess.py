@@ -1,5 +1,6 @@
 """What runs until a winner is known."""
 
+import contextlib
 from collections.abc import Collection, Iterator, Sequence
 
 from autotuned.backends.plan import Candidate, Family, Plan, Task
@@ -21,7 +22,7 @@ def guess(problem: Problem, task: Task, families: Sequence[Family], bans: Collec
             continue
         try:
             plan = family.build(task, candidate.detail, {})
-            if plan.workspace <= task.workspace_limit and not _proves_wrong(problem, task, plan):
+            if plan.workspace <= task.workspace_limit and _is_trusted(problem, task, candidate, plan):
                 return name, plan
         except DeviceLost:
             raise
@@ -44,15 +45,13 @@ def _in_order(task: Task, families: Sequence[Family]) -> Iterator[tuple[Family, 
     yield from sorted(later, key=lambda pair: pair[1].last_resort)
 
 
-def _proves_wrong(problem: Problem, task: Task, plan: Plan) -> bool:
-    if not task.may_measure or all(operand.nbytes < _UNTRUSTED_BYTES for operand in problem.operands if operand):
-        return False
-    try:
-        with Testbed(problem, task.device, None) as testbed:
+def _is_trusted(problem: Problem, task: Task, candidate: Candidate, plan: Plan) -> bool:
+    is_huge = any(operand.nbytes >= _UNTRUSTED_BYTES for operand in problem.operands if operand)
+    if task.may_measure and (is_huge or candidate.suspect):
+        with contextlib.suppress(OutOfMemory), Testbed(problem, task.device, None) as testbed:
             testbed.reserve_workspace(plan.workspace)
             testbed.load(problem.checks()[-1])
             testbed.reset(plan)
             testbed.runner(plan)()
-            return testbed.fault(plan) is not None
-    except OutOfMemory:
-        return False
+            return testbed.fault(plan) is None
+    return not candidate.suspect

@@ -39,15 +39,16 @@ class Trials:
         task, case = Task(computation, self.device), random_case(computation, self.rng, **options)
         misaligned, wrong, built = not self.device.alignment and pick(self.rng, False, True), [], 0
         for family in self.device.families:
-            for place, (detail, plan) in enumerate(self.plans(family, task)):
+            unchecked = [guess.detail for guess in family.guesses(task) if not guess.suspect][:1]
+            for detail, plan in self.plans(family, task):
                 built += 1
                 try:
                     outputs = run_plan(self.device, plan, computation, case.inputs, case.scalars, misaligned)
                     case.check(outputs, "its result")
                 except (AssertionError, BackendError) as fault:
                     report = f"{family.name}/{detail} on {computation}: {fault}"
-                    # Some of cuDNN's engines are wrong, which the search finds out. The first runs unchecked.
-                    if family.name == "cudnn" and place:
+                    # Some of cuDNN's engines are wrong, which the search finds out.
+                    if family.name == "cudnn" and detail not in unchecked and "ILLEGAL" not in report:
                         warnings.warn(report, stacklevel=1)
                     else:
                         wrong.append(report)

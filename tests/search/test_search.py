@@ -100,6 +100,12 @@ def sized():
     return Offer("f", slow=(RIGHT, 0, 60), middling=(RIGHT, MIB // 2, 12), fast=(RIGHT, 2 * MIB))
 
 
+def test_a_guess_of_a_suspect_kind_is_checked_before_it_runs(offer):
+    family = offer(Offer("f", wrong=(FAULTS["far-end"][0],), right=(RIGHT,)))
+    family.guesses = lambda task: [Candidate(detail, suspect=True) for detail in family.plans]
+    assert (choice(), searches()) == ("f/right", 0)
+
+
 def test_each_fault_is_rejected_with_its_reason(offer):
     offer(Offer("f", **{name: (tamper,) for name, (tamper, _) in FAULTS.items()}))
     assert [result.name for result in at.Handle("cpu").find(problem())] == ["f/right"]

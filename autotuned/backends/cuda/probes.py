@@ -1,21 +1,22 @@
 """Timing and output checks that run on the GPU."""
 
-import ctypes
 import threading
 import time
+import weakref
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from autotuned._native.cuda import Context
-from autotuned.backends.cuda.modules import Modules, Source, constant, pointer
+from autotuned.backends.cuda.modules import Modules, Source, pointer
 from autotuned.ops.dtypes import ITEMSIZE, STORAGE, Array
 
 _EXPONENT_BITS = {"float16": 0x7C00, "bfloat16": 0x7F80, "float32": 0x7F80, "float64": 0x7FF0}
 _MOST_PICKS = 4096
 _MAILBOX_BYTES = 8 * (_MOST_PICKS + 2)
-# About 100 us: more than the host takes to launch any one candidate.
-_SPIN_CYCLES_A_CALL = 200_000
+_CYCLES_A_SECOND = 2e9
+_UNKNOWN_HOST_S = 100e-6  # more than the host takes to launch any one candidate
+_EVENTS_HOST_S = 40e-6
 
 
 class Probes:
@@ -28,23 +29,26 @@ class Probes:
         self._request = context.allocate(2 * _MAILBOX_BYTES)
         self._reply = self._request + _MAILBOX_BYTES
         self._events: list[tuple[int, int]] = []
+        self._spin = self._module.launch("spin", [1], [1], [pointer(0)])
+        self._least_host_s = weakref.WeakKeyDictionary[Callable[[], object], float]()
         self._lock = threading.Lock()
 
     def time(self, runs: Sequence[Callable[[], object]], calls: int) -> list[tuple[float, float]]:
+        """The device spins while the host queues each run's calls, so that no gap between launches is timed."""
         context = self._context
-        cycles = constant(ctypes.c_int64(_SPIN_CYCLES_A_CALL * (calls + 1)))
-        spin = self._module.launch("spin", [1], [1], [cycles])
         with self._lock:
             self._events += [(context.create_event(), context.create_event()) for _ in runs[len(self._events) :]]
             events, host_seconds = self._events[: len(runs)], []
             for run, (start, end) in zip(runs, events, strict=True):
-                spin.run((), 0, 0, ())
+                expected_s = self._least_host_s.get(run, _UNKNOWN_HOST_S)
+                self._spin.run((int((2 * calls * expected_s + _EVENTS_HOST_S) * _CYCLES_A_SECOND),), 0, 0, ())
                 context.record_event(start)
                 began = time.perf_counter()
                 for _ in range(calls):
                     run()
                 host_seconds.append(time.perf_counter() - began)
                 context.record_event(end)
+                self._least_host_s[run] = min(expected_s, host_seconds[-1] / calls)
             context.synchronize()
             return [
                 (context.elapsed_us(*pair) / calls, seconds * 1e6 / calls)
