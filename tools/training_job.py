@@ -1,23 +1,20 @@
 """One process of the training benchmark: an ordinary training step. Only its environment turns autotuned on."""
 
-import gc
 import time
 from collections.abc import Callable
 
 import torch
 import torchvision
 
-_step: Callable[[], None] | None = None
+_step: Callable[[], None]
 
 
-def start(cudnn_benchmark: bool) -> str:
-    """Make the CUDA context, which no figure includes, and name the card."""
-    torch.backends.cudnn.benchmark = cudnn_benchmark
-    torch.zeros(1, device="cuda")
-    return f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}"  # type: ignore[no-untyped-call]
+def set_cudnn_benchmark(on: bool) -> None:
+    torch.backends.cudnn.benchmark = on
 
 
-def first_step_s(name: str, layout: str, dtype: str, batch: int, compiled: bool) -> float:
+def build(name: str, layout: str, dtype: str, batch: int, compiled: bool) -> str:
+    """Make the CUDA context, the model and its data, which no figure includes, and name the card."""
     global _step
     memory_format = torch.channels_last if layout == "NHWC" else torch.contiguous_format
     with torch.device("cuda"):
@@ -37,12 +34,17 @@ def first_step_s(name: str, layout: str, dtype: str, batch: int, compiled: bool)
         scaler.update()
 
     _step = step
-    return _seconds(1)
+    return f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}"  # type: ignore[no-untyped-call]
 
 
-def warm_up() -> float:
-    """Returns the steady peak of allocated memory, in GiB."""
+def first_step_s() -> float:
+    seconds = _seconds(1)
     torch.cuda.empty_cache()
+    return seconds
+
+
+def peak_gib() -> float:
+    """The steady peak of allocated memory."""
     _seconds(2)
     torch.cuda.reset_peak_memory_stats()
     _seconds(1)
@@ -53,23 +55,14 @@ def step_ms(steps: int) -> float:
     return 1e3 * _seconds(steps) / steps
 
 
-def searches() -> int:
-    """Fails unless every problem that the steps have met is tuned."""
+def tuning(label: str) -> dict[str, int]:
+    """How many searches this process made, and whether every problem that it met is tuned."""
     import autotuned as at
 
-    assert at.settle(timeout=0)
-    return int(at.autotune_status()["searches"])
-
-
-def finish() -> None:
-    global _step
-    _step = None
-    gc.collect()
-    torch.cuda.empty_cache()
+    return {f"{label}_searches": at.autotune_status()["searches"], f"{label}_all_tuned": at.settle(timeout=0)}
 
 
 def _seconds(steps: int) -> float:
-    assert _step
     torch.cuda.synchronize()
     began = time.perf_counter()
     for _ in range(steps):
