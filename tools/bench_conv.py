@@ -2,7 +2,8 @@
 
     python -m tools.bench_conv tools/mixed.csv
 
-A fourth process starts on the warm store with the driver's code cache off, and reports what loading a plan costs.
+One process tunes. Ours is measured by another, which starts on that store with the driver's code cache off, and also
+reports what loading a plan costs.
 """
 
 import dataclasses
@@ -24,7 +25,7 @@ import torch.nn.functional as F
 
 import autotuned as at
 from autotuned.backends.registry import get_device
-from autotuned.control.entry import Entry
+from autotuned.control.ahead import tune_all
 from autotuned.control.subject import ProblemSubject
 from autotuned.control.tuner import tuner
 from autotuned.workloads.read import read_workloads
@@ -73,7 +74,7 @@ def _floor_us(problem: at.ConvProblem) -> float:
 def _load_ms(problem: at.ConvProblem) -> Row:
     """From nothing to a plan: the look-up, and the building or loading."""
     began = time.perf_counter()
-    entry: Entry = tuner().entry(ProblemSubject(problem, get_device("cuda:0")))
+    entry = tuner().entry(ProblemSubject(problem, get_device("cuda:0")))
     tuner().attend(entry)
     running = entry.choose()
     load_ms = (time.perf_counter() - began) * 1e3
@@ -83,14 +84,9 @@ def _load_ms(problem: at.ConvProblem) -> Row:
 
 def _measure(mode: str, problem: at.ConvProblem, fused: bool) -> Row:
     stock, ours = rival_calls(problem, fused)
-    row = _load_ms(problem) if mode == "warm" else {}
-    run = ours if mode in ("cold", "warm") else stock
-    began = time.perf_counter()
+    run, row = (ours, _load_ms(problem)) if mode == "warm" else (stock, {})
     result: Any = run()
-    torch.cuda.synchronize()
-    row |= {"first_s": time.perf_counter() - began, "sample": result.flatten()[:: result.numel() // 500 + 1].tolist()}
-    if mode == "cold":
-        return row
+    row |= {"sample": result.flatten()[:: result.numel() // 500 + 1].tolist()}
     row |= {"us": timing.warm_device_us(run), "host_us": timing.host_us(run)}
     return row | ({"floor_us": _floor_us(problem), "searches": at.autotune_status()["searches"]} if run is ours else {})
 
@@ -99,13 +95,17 @@ def _work(mode: str, cases: dict[str, at.ConvProblem], fused: bool, path: Path) 
     torch.backends.cudnn.benchmark = mode == "benchmark"
     torch.zeros(1, device="cuda")
     sys.stdin.readline()  # started early, so that the imports overlap; measurements never do
-    if mode in ("cold", "warm"):
-        at.set_flags({"FLAGS_use_autotune": False})
-        # A process's first call pays once for the daemon and cuDNN's start, which is no part of any plan.
-        tiny = torch.ones(1, 8, 8, 8, device="cuda")
-        at.conv(tiny, tiny)
-        at.set_flags({"FLAGS_use_autotune": True, "AUTOTUNED_BUDGET_S": math.inf})
-    path.write_text(json.dumps({name: _measure(mode, problem, fused) for name, problem in cases.items()}))
+    began = time.perf_counter()
+    if mode == "cold":
+        list(tune_all(cases.values(), get_device("cuda:0")))
+    else:
+        if mode == "warm":
+            # A process's first call pays once for the daemon and cuDNN's start, which is no part of any plan.
+            tiny = torch.ones(1, 8, 8, 8, device="cuda")
+            at.conv(tiny, tiny)
+            at.set_flags({"FLAGS_use_autotune": True})
+        path.write_text(json.dumps({name: _measure(mode, problem, fused) for name, problem in cases.items()}))
+    click.echo(f"{mode}: {time.perf_counter() - began:.1f} s", err=True)
 
 
 def _report(results: dict[str, dict[str, Row]]) -> None:
@@ -132,8 +132,6 @@ def _report(results: dict[str, dict[str, Row]]) -> None:
         if loads := [row["load_ms"] for row in warm if row["compiled"] == compiled]:
             click.echo(f"{len(loads)} {kind} plans: median {statistics.median(loads):.2f} ms, most {max(loads):.2f} ms")
     click.echo(f"warm process: {warm[-1]['searches']} searches, {sum(not row['tuned'] for row in warm)} untuned")
-    for mode, rows in results.items():
-        click.echo(f"first calls, {mode}: {sum(row['first_s'] for row in rows.values()):.1f} s")
 
 
 @click.command(help=__doc__)
