@@ -11,7 +11,7 @@ from autotuned.ops.routing import Tensors
 from autotuned.tensors.view import view_of
 from autotuned.torch import steps
 from autotuned.torch.conv_layout import result_layout
-from autotuned.torch.platform import Platform
+from autotuned.torch.platform import C, Platform
 from autotuned.torch.route import Options, TorchRoute, offer, planner
 from autotuned.torch.stock import CONV_GEOMETRY
 
@@ -19,13 +19,14 @@ _PLAIN = (1.0, 1.0, 0.01)
 
 
 def kernels(platform: Platform) -> dict[str, Callable[..., Any]]:
-    settings = platform.settings_for
+    settings, is_tracing = platform.settings_for, C._is_tracing
     stock_forward, stock_backward = platform.stock("convolution"), platform.stock("convolution_backward")
 
     def forward(x: Tensor, w: Tensor, bias: Tensor | None, *geometry: Any) -> Any:
         if not steps.forward_has_run:
             steps.note_forward()
-        y = offer(_plan_forward, (x, w, bias), (settings(x), geometry), _PLAIN)
+        # torch.jit.trace records what PyTorch's kernel calls, and would take a result of ours for a constant.
+        y = None if is_tracing() else offer(_plan_forward, (x, w, bias), (settings(x), geometry), _PLAIN)
         return stock_forward(x, w, bias, *geometry) if y is None else y
 
     def backward(dy: Tensor, x: Tensor, w: Tensor, bias_sizes: Sequence[int] | None, *geometry_and_mask: Any) -> Any:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch.overrides import has_torch_function
 
 from autotuned._native.table import Route
 from autotuned.backends.registry import get_device
@@ -59,8 +60,7 @@ def planner(plan: Planner) -> Planner:
             # Workers meet ever new sizes, and would search beside each other.
             if torch.utils.data.get_worker_info():
                 raise Declined("this is a DataLoader's worker")
-            with C.DisableTorchFunction():
-                return plan(tensors, options)
+            return plan(tensors, options)
         except BackendError as error:
             _warn_once(str(error))
         except (Declined, ArgumentError, ArgumentTypeError, RuntimeError) as reason:
@@ -72,6 +72,9 @@ def planner(plan: Planner) -> Planner:
 
 def offer(plan: Planner, tensors: Tensors, options: Options, scalars: Scalars) -> Any:
     """The call's results, or None if PyTorch's kernel is to run it."""
+    if has_torch_function(tensors):  # a subclass has seen the call already, and may refuse those that we make
+        with C.DisableTorchFunction():
+            return offer(plan, tensors, options, scalars)
     try:
         return TABLE.call(plan, tensors, options, scalars)
     except DeviceLost:

@@ -232,3 +232,29 @@ def test_a_miss_in_frozen_mode_raises():
     at.set_flags({"AUTOTUNED_FROZEN": True})
     with dropin(search=False), pytest.raises(at.CacheMiss):
         loss_of(small_model())
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit.trace")
+def test_a_trace_computes_and_does_not_repeat_its_example(device, ours_win):
+    model, (example, _), (images, _) = small_model().to(device).eval(), batch(device), batch(device)
+    with torch.no_grad():
+        wanted = model[:4](images)
+        with dropin():
+            assert_alike(torch.jit.trace(model[:4], example)(images), wanted, tolerance=2e-3)
+
+
+def test_a_subclass_is_asked_for_no_function_of_ours(device, ours_win):
+    class OnlyConvolved(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, function, types, arguments=(), keywords=None):
+            if function is not torch.conv2d and function.__name__ != "__get__":
+                return NotImplemented
+            with torch._C.DisableTorchFunctionSubclass():
+                return function(*arguments)
+
+    x = torch.randn(2, 3, 6, 6).to(device, memory_format=torch.channels_last).requires_grad_()
+    w = torch.randn(4, 3, 3, 3, device=device).as_subclass(OnlyConvolved)
+    wanted = torch.autograd.grad(torch.conv2d(x, w).sum(), x)
+    with dropin():
+        assert_alike(torch.autograd.grad(torch.conv2d(x, w).sum(), x), wanted, tolerance=2e-3)
+    assert len(run_by_us()) == 2
