@@ -4,7 +4,7 @@ import csv
 import difflib
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from autotuned.errors import ArgumentError
@@ -25,14 +25,31 @@ _COLUMNS = {
     *(name + axis for name in _PER_AXIS for axis in ("", "_d", "_h", "_w")),
 }
 _SYNONYMS = {"batch": "n", "g": "groups", "group": "groups"}
+# Other tables' words for our columns; u and v are cuDNN's for the strides.
+_FOREIGN_WORDS = {
+    "stride": r"[hw]?strides?|^[uv]$",
+    "pad": r"pads?",
+    "dilation": r"dil|dilations?",
+    "groups": r"groups|group_count",
+    "dtype": r"dtype|data_?type",
+}
 _BOOLEANS = dict.fromkeys(("1", "true", "yes"), True) | dict.fromkeys(("0", "false", "no"), False)
 _COMMENT = re.compile(r"#(?![A-Z/0]+[!?]$|N/A$)")  # but not a spreadsheet's error, such as #REF!
 # Whole numbers as spreadsheets format them: 64.0, 64,00, 1,024 or 1 024. Only "1.000" and "1,000" can mean two.
 _INTEGER = re.compile(r"(?!\d+[.,]000$)(?:([+-]?\d{1,18})|([1-9]\d{0,2}(?:[ ,.']\d{3}){1,5}))(?:[.,]00?)?")
+_LIST = re.compile(r"[(\[]\s*(\d[\d\s,]*?),?\s*[)\]]|(\d+(?:x\d+)+)")  # (2, 1) as Python prints it, or 2x1
 
 
 def recognises(head: Iterable[str]) -> bool:
     return any(map(_header_delimiter, head))
+
+
+def refuse_partial_header(head: Iterable[str], lines: Lines) -> None:
+    for number, line in enumerate(head, 1):
+        for _, header in _readings(line):
+            if len(_COLUMNS.intersection(header)) >= 4:
+                lines.number, missing = number, ", ".join(column for column in _REQUIRED if column not in header)
+                raise ArgumentError(f"the header has no column {missing}; a 2D convolution needs n,c,h,w,k,r,s")
 
 
 def read(lines: Lines, workload: Workload) -> bool:
@@ -77,29 +94,43 @@ def _columns(line: str, delimiter: str) -> list[str]:
     return [_column(cell) for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
 
 
+def _readings(line: str) -> Iterator[tuple[str, list[str]]]:
+    """Each delimiter, with the columns that it would make of `line`."""
+    if len(line) <= csv.field_size_limit():
+        yield from ((mark, _columns(line, mark)) for mark in _DELIMITERS)
+
+
 def _header_delimiter(line: str) -> str | None:
-    """What separates the cells, if `line` is a header, even one that lacks some columns."""
-    if len(line) > csv.field_size_limit():
-        return None
-    return next((mark for mark in _DELIMITERS if len(_COLUMNS.intersection(_columns(line, mark))) >= 4), None)
+    """What separates the cells, if `line` is a header."""
+    return next((mark for mark, header in _readings(line) if set(_REQUIRED).issubset(header)), None)
 
 
 def _check_header(header: Sequence[str]) -> None:
-    if missing := [column for column in _REQUIRED if column not in header]:
-        raise ArgumentError(f"the header has no column {', '.join(missing)}; a 2D convolution needs n,c,h,w,k,r,s")
     for column in header:
         if column in _COLUMNS:
             if header.count(column) > 1:
                 raise ArgumentError(f"the header has the column {column} twice; remove one")
         # Ignoring a misspelt column would tune other problems than were meant.
-        elif (near := difflib.get_close_matches(column, _COLUMNS, n=1, cutoff=0.8)) and near[0] not in header:
-            raise ArgumentError(f"the column {column!r} is unknown; call it {near[0]}, or something unlike that")
+        elif meant := _meant_by(column, header):
+            axes = f" ({meant}_h or {meant}_w for one axis)" * (meant in _PER_AXIS)
+            raise ArgumentError(f"the column {column!r} is unknown; call it {meant}{axes}, or something unlike that")
+
+
+def _meant_by(column: str, header: Sequence[str]) -> str | None:
+    """The one of ours that an unknown column seems to be, unless the header has that too."""
+    for ours, words in _FOREIGN_WORDS.items():
+        absent = {ours, f"{ours}_h", f"{ours}_w"}.isdisjoint(header)
+        if absent and re.search(rf"(?<![^\W_])(?:{words})(?![^\W_])", column):
+            return ours
+    return next((near for near in difflib.get_close_matches(column, _COLUMNS, 1, 0.8) if near not in header), None)
 
 
 def _problems(row: dict[str, str]) -> list[ConvProblem]:
     rank = 3 if row.keys() & {"d", "t"} else 2 if row.keys() & {"h", "r"} else 1
     axes = "dhw"[-rank:]
     padding = row.get("pad", "").lower()
+    if padding in ("same", "valid") and (rival := next((f"pad_{a}" for a in axes if f"pad_{a}" in row), None)):
+        raise ArgumentError(f"pad is {padding} and {rival} is {row[rival]!r}; leave one of them empty")
     return convolutions(
         [_integer(row, column) for column in ("n", "c", *axes)],
         _integer(row, "k"),
@@ -119,6 +150,10 @@ def _problems(row: dict[str, str]) -> list[ConvProblem]:
 
 def _per_axis(row: dict[str, str], name: str, axes: str) -> tuple[int, ...]:
     least = _PER_AXIS[name]
+    if listed := _LIST.fullmatch(row.get(name, "")):
+        if len(values := re.split(r"\s*[,x]\s*", listed[1] or listed[2])) != len(axes):
+            raise ArgumentError(f"{name} is {row[name]!r}; give one number, or one for each of {', '.join(axes)}")
+        row = {f"{name}_{axis}": value for axis, value in zip(axes, values, strict=True)} | row
     columns = [f"{name}_{axis}" if f"{name}_{axis}" in row else name for axis in axes]
     return tuple(_integer(row, column, least) if column in row else least for column in columns)
 
@@ -135,6 +170,6 @@ def _integer(row: dict[str, str], column: str, least: int = 1) -> int:
 def _word(row: dict[str, str], column: str, meanings: dict[str, Any], default: Any) -> Any:
     if column not in row:
         return default
-    if (word := row[column].lower()) not in meanings:
+    if (word := row[column].lower().removeprefix("torch.")) not in meanings:
         raise ArgumentError(f"{column} is {row[column]!r}; use one of {', '.join(meanings)}")
     return meanings[word]

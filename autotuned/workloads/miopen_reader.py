@@ -9,8 +9,11 @@ from autotuned.workloads.lines import Lines
 from autotuned.workloads.workload import Item, Workload
 
 _PROGRAM = re.compile(r"""MIOpenDriver(?:\.exe)?["']?\s+(\w+)""")
-_BARE_VERB = re.compile(r"\s*((?:conv|bnorm)\w*)(?=\s+-)")
+_BARE_VERB = re.compile(r"""\s*(?:"?\$\S+\s+)?((?:conv|bnorm)\w*)(?=\s+-)""")  # alone, or after a script's $DRIVER
 _COLOURS = re.compile(r"\x1b\[[0-9;]*[mK]")
+_SEPARATOR = re.compile(r";|\s&&?\s|\|\|")
+_QUOTED_WORD = re.compile(r"""(?<=\s)(["'])([^"']+)\1(?![^\s;|&>])""")
+_ESCAPED_FLAG = re.compile(r"(?<=\s-)\\(?=[!@#$%^&])")
 # Where the shell's syntax begins, or that of the text around a quoted command. -# and -& are flags.
 _END = re.compile(r"""\s\d?>|\s#|(?<!-)&|[|;>"'`\\]""")
 _REMEMBERED_COMMANDS = 20_000
@@ -21,22 +24,24 @@ def read(lines: Lines, workload: Workload) -> bool:
     """Whether there was any command, tuned or not."""
     known: dict[tuple[str, bool], list[Item]] = {}
     found = False
-    for line in _joined(lines):
+    for line in _statements(lines):
         command = _PROGRAM.search(line) or _BARE_VERB.match(line)
         if not command or line.lstrip().startswith("#"):
             if line.strip():
                 workload.skip("other lines")
             continue
-        found = True
         text, logged = line[command.start(1) :], "Command [" in line
         if (items := known.get((text, logged))) is not None:
             for item in items:
                 item.count += 1
             continue
-        verb, *words = _END.split(text, maxsplit=1)[0].split()
+        verb, *words = _words(text)
         if verb not in miopen_commands.VERBS:
-            workload.skip(f"{command[1]:.30} commands" if words and words[0].startswith("-") else "other lines")
+            has_flags = bool(words) and words[0].startswith("-")
+            workload.skip(f"{command[1]:.30} commands" if has_flags else "other lines")
+            found |= has_flags
             continue
+        found = True
         if len(text) > _LONGEST_COMMAND:
             raise ArgumentError(f"the command passes the limit of {_LONGEST_COMMAND} characters")
         if logged and not text.endswith("\n") and not {"-F", "--forw"}.intersection(words):
@@ -50,15 +55,24 @@ def read(lines: Lines, workload: Workload) -> bool:
     return found
 
 
-def _joined(lines: Lines) -> Iterator[str]:
-    """Without colours, and with a command that backslashes continue on one line."""
+def _words(command: str) -> list[str]:
+    """Not shlex's: a command may stand inside quotes that began before it, and among Windows paths."""
+    bare = _QUOTED_WORD.sub(lambda quoted: quoted[2].replace(" ", "_"), _ESCAPED_FLAG.sub("", command))
+    return _END.split(bare, maxsplit=1)[0].split()
+
+
+def _statements(lines: Lines) -> Iterator[str]:
+    """Lines without colours, joined at backslashes and split between commands."""
     pending = ""
     for line in lines:
         line = pending + (_COLOURS.sub("", line) if "\x1b" in line else line)
         if line.rstrip().endswith("\\") and len(line) < _LONGEST_COMMAND and _PROGRAM.search(line):
             pending = line.rstrip()[:-1] + " "
+            continue
+        pending = ""
+        if line.count("MIOpenDriver") > 1 and not line.lstrip().startswith("#"):
+            yield from _SEPARATOR.split(line.partition(" # ")[0])
         else:
-            pending = ""
             yield line
     if pending:
         yield pending

@@ -1,6 +1,5 @@
 """From the names on a command line to a workload. A file's content, not its name, says what it is."""
 
-import sys
 from collections.abc import Iterable
 
 from autotuned.errors import ArgumentError, Error
@@ -17,7 +16,7 @@ def read_workloads(sources: Iterable[str], options: Options | None = None, model
         if source in MODELS:
             MODELS[source](workload, model_batch)
             continue
-        name, file = ("<stdin>", sys.stdin.fileno()) if source == "-" else (source, source)
+        name, file = ("<stdin>", 0) if source == "-" else (source, source)
         try:
             with open(file, encoding="utf-8-sig", errors="replace", closefd=source != "-") as stream:
                 _read_file(name, Lines(stream), workload)
@@ -39,6 +38,8 @@ def _read_file(name: str, lines: Lines, workload: Workload) -> None:
             found = csv_reader.read(lines, workload)
         else:
             found = miopen_reader.read(lines, workload)
+            if not found:  # only now, since a log may speak of "n, c, h, w" too
+                csv_reader.refuse_partial_header(head, lines)
     except Error as error:
         raise ArgumentError(f"{name}:{lines.number}: {error}") from None
     if not found:

@@ -25,6 +25,8 @@ MEANT = [
         CLEAN.replace("1024", '"1,024"').replace(",9,", ",9.0,").replace("bfloat16", "BF16"),
         "Layers of my model,,\n\n" + CLEAN.replace("\n", ",\n") + ",,,,\n# a remark\nTotal,2,1024,9,7,6,3,1,2,1,,\n",
         CLEAN + CLEAN,
+        "# sizes: n, c, h, w, k\n" + CLEAN,
+        CLEAN.replace(",2,1,bf", ',"(2, 2)",1x1,torch.bf'),
         CLEAN.replace("first", "caf\xe9").encode("latin-1"),
         "s,r,k,w,h,c,batch,dtype,Padding,stride,d,groups\n1,3,6,7,9,1024,2,bfloat16,1,2,,\n",
     ],
@@ -57,6 +59,13 @@ def test_one_dimension_and_same_padding(problems):
     ]
 
 
+def test_a_value_for_each_axis_in_one_cell(problems):
+    found = problems(
+        'n,c,h,w,k,r,s,stride,pad,direction\n1,2,9,9,4,3,3,"[2, 1]",0x1,forward\n1,2,,9,4,,3,"(3,)",,forward'
+    )
+    assert [(problem.stride, problem.padding) for problem in found] == [((2, 1), (0, 1)), ((3,), (0,))]
+
+
 def test_duplicates_are_counted_under_the_first_name(read):
     workload = read("name,n,c,w,k,s,time_us\na,1,2,9,4,3,1.5\nb,1,2,9,4,3,2.5\n")
     assert [(item.name, item.count) for item in workload.items] == [("a", 2)] * 3
@@ -77,12 +86,18 @@ def test_duplicates_are_counted_under_the_first_name(read):
         (CLEAN.replace(",bfloat16", ""), "work:2: the row has 10 cells and the header 11"),
         (CLEAN.replace("first", '"first'), "work:2: .* quotes"),
         (CLEAN.replace("stride", "strides"), "work:1: the column 'strides' is unknown; call it stride"),
+        (CLEAN.replace("stride", "Vertical Stride"), "work:1: the column 'vertical_stride' .*stride_h"),
+        (CLEAN.replace("stride", "u"), "work:1: the column 'u' is unknown; call it stride"),
+        (CLEAN.replace("dtype", "data type"), "work:1: the column 'data_type' is unknown; call it dtype"),
+        (CLEAN.replace(",2,1,", ",2x2x2,1,"), "work:2: stride is '2x2x2'; give one number, or one for each of h, w"),
+        ("n,c,w,k,s,pad,pad_w\n1,4,9,6,3,same,0", "work:2: pad is same and pad_w is '0'"),
         (CLEAN.replace("stride", "n"), "work:1: the header has the column n twice"),
         (CLEAN.replace(",k,", ",filters,"), "work:1: the header has no column k"),
         ("n,c,w,k,s\n#REF!,4,9,6,3", "work:2: n is '#REF!'"),
         ("n,c,w,k,s,groups\n1,4,9,6,3,4", "work:2: groups is 4; it must divide"),
         (CLEAN.encode("utf-16"), "work is not UTF-8 text"),
         (CLEAN.splitlines()[0], "work holds no problems"),
+        ("Give it MIOpenDriver commands or a table.", "work holds no problems"),
         ("", "work holds no problems"),
     ],
 )

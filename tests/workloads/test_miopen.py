@@ -34,6 +34,10 @@ PUBLIC = Path(__file__).parents[3] / "shared/workloads/public"
         f"MIOpenDriver {SHORT} | tee log  # the slow one",
         f"\x1b[32m{PREFIX}{SHORT}\x1b[0m\n",
         f'{{"log":"{PREFIX}{SHORT}\\n","stream":"stderr"}}\n',
+        "MIOpenDriver " + SHORT.replace("-H 9", "'-H' \"9\" -\\! 1 -d 'my data'"),
+        f'"$DRIVER" {SHORT}',
+        f"sizes are n, c, h, w, k\n{PREFIX}{SHORT}\n",
+        f"# MIOpenDriver conv; MIOpenDriver conv\nMIOpenDriver {SHORT} # slow; MIOpenDriver conv",
         "#!/bin/sh\n# MIOpenDriver conv -n 5\nMIOpenDriver " + SHORT.replace(" -k", " \\\n  -k"),
     ],
 )
@@ -63,6 +67,11 @@ def test_a_command_wherever_it_stands(problems, line):
 )
 def test_convolution_flags(problems, flags, fields):
     assert problems(f"MIOpenDriver {SHORT} {flags}") == [ConvProblem(**MEANT | fields)]
+
+
+def test_several_commands_on_a_line(problems):
+    line = "MIOpenDriver conv -F 1 -n 1; MIOpenDriver conv -F 1 -n 2 && ./MIOpenDriver conv -& 1 -F 1 -n 3"
+    assert [problem.input[0] for problem in problems(line)] == [1, 2, 3]
 
 
 def test_pedantic_math_rules_out_tf32(problems):
@@ -117,6 +126,7 @@ def test_repeats_are_merged_and_the_rest_is_counted(read):
     ("command", "message"),
     [
         ("conv -n two\n", "--batchsize is 'two'"),
+        ('conv "$@"\n', "'.@' stands where a flag"),
         ("conv -u 0\n", "--conv_stride_h is '0'"),
         ("conv -n 1 -c\n", "the flag -c has no value"),
         ("conv -n -c 3\n", "the flag -n has no value"),
