@@ -3,30 +3,38 @@
 import dataclasses
 import json
 import shlex
+from itertools import islice
 from typing import Any
 
 import click
 
+from autotuned.cache import codec
 from autotuned.cache.admin import Admin
 from autotuned.cache.key import Key
 from autotuned.cache.record import Stored, Trial
+from autotuned.cache.snapshot import Snapshot
 from autotuned.cli.output import counted, duration, json_option, print_json, ratio, say, size
 from autotuned.cli.summary import Summary, choice_of, record_of, summarise
 from autotuned.cli.table import print_table
 from autotuned.control.limits import workspace_limit
+from autotuned.errors import ArgumentError
 from autotuned.search.choice import is_banned, rank
 
 
 @click.command(short_help="Show one record's candidates, and why the winner won.")
 @click.argument("id")
+@click.option("--snapshot", metavar="FILE", help="Take the record from this file instead of the store.")
 @json_option
-def explain(id: str, as_json: bool) -> None:
+def explain(id: str, snapshot: str | None, as_json: bool) -> None:
     """Show every candidate of a record, why the winner won, and a command that poses the problem again.
 
     ID is from `autotuned ls`; its first few digits are enough.
     """
-    with Admin() as admin:
-        stored = admin.resolve(id)
+    if snapshot is None:
+        with Admin() as admin:
+            stored = admin.resolve(id)
+    else:
+        stored = _in_snapshot(snapshot, id)
     record, summary = record_of(stored), summarise(stored)
     trials = sorted(record.trials, key=lambda t: (t.name != summary.winner, t.rejected is not None, t.time_us))
     reason, command = _why(stored), _reproduction(record.key)
@@ -51,6 +59,17 @@ def explain(id: str, as_json: bool) -> None:
         say()
         say("To search again, here or on another machine:")
         say(f"  {command}")
+
+
+def _in_snapshot(path: str, id: str) -> Stored:
+    digits = id.strip().lower()
+    with Snapshot(path) as snapshot:
+        entries = (e for e in snapshot.entries(codec.RECORD) if codec.digest_of(e.address).hex().startswith(digits))
+        found = list(islice(codec.assemble_all(entries, snapshot.entries(codec.OVERRIDE)), 2))
+    if not digits or len(found) != 1:
+        amount = "several records" if digits and found else "no record"
+        raise ArgumentError(f"the id {id!r} fits {amount} in {path}; `autotuned ls --snapshot` lists them")
+    return found[0]
 
 
 def _obstacle(trial: Trial, stored: Stored) -> str | None:

@@ -1,6 +1,7 @@
 """`autotuned ls`."""
 
 import json
+import shlex
 import sys
 from collections.abc import Iterable
 
@@ -11,6 +12,7 @@ from autotuned.cache.snapshot import Snapshot
 from autotuned.cli.output import counted, duration, json_option, note, ratio
 from autotuned.cli.summary import Summary, record_of, summarise
 from autotuned.cli.table import print_table
+from autotuned.control import settings
 
 
 @click.command()
@@ -27,6 +29,8 @@ def ls(group: str | None, snapshot: str | None, as_json: bool) -> None:
         _print_records(summaries, "`autotuned tune resnet50` makes some" if group is snapshot is None else "")
         if isinstance(source, Admin) and (bans := source.bans_everywhere()):
             note(f"Banned everywhere: {', '.join(sorted(bans))}")
+        if snapshot is None and (deployed := settings.get("AUTOTUNED_SNAPSHOT")):
+            note(f"Jobs also read AUTOTUNED_SNAPSHOT: autotuned ls --snapshot={shlex.quote(str(deployed))}")
 
 
 def _stream_json(summaries: Iterable[Summary]) -> None:

@@ -1,5 +1,8 @@
 """The `autotuned` command. Each subcommand imports NumPy, rich or a backend only when it gets to need them."""
 
+import errno
+import io
+import sys
 from typing import Any
 
 import click
@@ -22,6 +25,10 @@ class _Commands(click.Group):
             fail(str(error), BAD_INPUT)
         except Error as error:
             fail(str(error), FAILED)
+        except OSError as error:
+            if error.errno == errno.EPIPE:  # as after `| head`, which click passes over in silence
+                raise
+            fail(str(error), FAILED)
         except KeyboardInterrupt:
             ctx.exit(INTERRUPTED)
 
@@ -40,5 +47,7 @@ class _Commands(click.Group):
 @click.pass_context
 def main(context: click.Context) -> None:
     """Search once for the fastest kernels, and share the winners with every process."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # the locale may lack the bars' blocks, or a name's letters
     if context.invoked_subcommand != "doctor":  # which reports bad settings among its findings
         settings.check_environment()

@@ -1,5 +1,6 @@
 """`autotuned pin`, `ban`, their undoing, and `rm`. Running jobs see each change at their next step."""
 
+import shlex
 from collections.abc import Sequence
 
 import click
@@ -86,12 +87,11 @@ def unban(words: Sequence[str], everywhere: bool, as_json: bool) -> None:
         stored = None if id is None else admin.resolve(id)
         changed = admin.unban(record_of(stored).key if stored else None, candidate)
         done = f"Unbanned {candidate}." if changed else f"There was no such ban on {candidate}."
+        _note_other_bans(candidate, stored, admin.bans_everywhere())
         if stored is None:
             _report_everywhere(admin, done, changed, as_json)
-            return
-        if is_banned(candidate, admin.bans_everywhere()):
-            note("It is banned everywhere, which `autotuned unban --all` undoes.")
-        _report(admin, stored, done, changed, as_json)
+        else:
+            _report(admin, stored, done, changed, as_json)
 
 
 @click.command(short_help="Remove records, so that their problems are searched again.")
@@ -109,6 +109,15 @@ def rm(ids: Sequence[str], everything: bool, as_json: bool) -> None:
         print_json({"removed": removed})
     else:
         say(f"Removed {counted(removed, 'record')}.")
+
+
+def _note_other_bans(candidate: str, before: Stored | None, everywhere: frozenset[str]) -> None:
+    """A ban on a family, or on a part of the name, outlasts the undoing of one on the whole name."""
+    scopes = dict.fromkeys(before.bans - {candidate}, record_of(before).key.id) if before else {}
+    for ban, scope in sorted((scopes | dict.fromkeys(everywhere, "--all")).items()):
+        if is_banned(candidate, [ban]) or is_banned(ban, [candidate]):
+            where = "everywhere" if ban in everywhere else "for this record"
+            note(f"{ban} is still banned {where}, which `autotuned unban {scope} {shlex.quote(ban)}` undoes.")
 
 
 def _split(words: Sequence[str], everywhere: bool) -> tuple[str | None, str]:

@@ -9,7 +9,7 @@ from autotuned.cache.admin import Admin
 from autotuned.cache.snapshot import Snapshot
 from autotuned.cli.changes import Change, compare
 from autotuned.cli.output import counted, duration, json_option, print_json, ratio, say
-from autotuned.cli.summary import Summary, summarise
+from autotuned.cli.summary import Summary
 from autotuned.cli.table import print_table
 
 
@@ -72,7 +72,7 @@ def import_(files: Sequence[str], as_json: bool) -> None:
 def diff(a: str, b: str, threshold: float, as_json: bool) -> None:
     """Show what changed winner or speed from snapshot A to snapshot B, also across library versions."""
     with Snapshot(a) as first, Snapshot(b) as second:
-        found = compare(map(summarise, first.records()), map(summarise, second.records()), threshold / 100)
+        found = compare(first, second, threshold / 100)
     if as_json:
         changed = [{"a": vars(change.a), "b": vars(change.b)} for change in found.changed]
         alone = {"only_in_a": list(map(vars, found.only_in_a)), "only_in_b": list(map(vars, found.only_in_b))}

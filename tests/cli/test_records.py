@@ -60,6 +60,21 @@ def test_a_narrow_terminal_gets_two_whole_lines_a_record(store):
     assert (lines[2].split()[0], lines[3].split()) == (id, ["10.0", "us", "2.00x", "a/quick"])
 
 
+def test_output_that_cannot_be_written_gets_no_traceback(store):
+    store(group="卷积", problem={"key": (3,), "arrays": ()})
+    assert "?? key=(3,)" in run("ls", PYTHONIOENCODING="latin-1").stdout
+
+    def complaint(stdout):
+        return subprocess.run([sys.executable, "-m", "autotuned", "ls"], stdout=stdout, stderr=subprocess.PIPE).stderr
+
+    with open("/dev/full", "w") as full:
+        assert complaint(full).startswith(b"Error: [Errno 28] No space left")
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing, "w") as unread:
+        assert complaint(unread) == b""
+
+
 def test_explain_has_every_candidate(store):
     id = store(*TRIALS)
     found = report("explain", id[:5].upper())
@@ -111,6 +126,7 @@ def test_pins_and_bans_change_the_winner_until_they_are_undone(store):
     assert "banned everywhere" in run("unban", other, "a/quick").stderr
     assert report("unban", "--all", "a") == {"bans": [], "changed": True}
     assert winners() == {one: "a/usual", other: "a/quick"}
+    assert f"autotuned unban {one} a/quick`" in run("unban", one, "quick").stderr
     assert report("unban", one, "a/quick")["winner"] == "a/quick"
     assert "No record has such a candidate" in run("ban", "--all", "a/quik").stderr
 

@@ -14,6 +14,30 @@ def test_records_and_pins_move_to_another_store(store, tmp_path):
     assert report("ls", **elsewhere)[0]["pin"] == "a/usual"
 
 
+def test_a_snapshots_record_is_explained_without_a_store(store, tmp_path):
+    file, id = tmp_path / "a.snapshot", store()
+    run("pin", id, "a/usual")
+    store(batch=3)
+    run("export", file)
+    explained = report("explain", id)
+    run("rm", id)
+    assert report("explain", id[:5], "--snapshot", file) == explained
+    assert "fits no record" in refusal("explain", "xyz", "--snapshot", file)
+    assert f"ls --snapshot={file}" in run("ls", AUTOTUNED_SNAPSHOT=str(file)).stderr
+
+
+def test_diff_sees_overrides_of_records_that_are_the_same(store, tmp_path):
+    a, b = tmp_path / "a", tmp_path / "b"
+    pinned, other = store(), store(batch=3)
+    store(Trial("b/only", 1.0), batch=4)
+    run("export", a)
+    for override, changed in (("pin", pinned, "a/usual"), {pinned}), (("ban", "--all", "quick"), {pinned, other}):
+        run(*override)
+        run("export", b)
+        found = report("diff", a, b)
+        assert ({pair["b"]["id"] for pair in found["changed"]}, found["unchanged"]) == (changed, 3 - len(changed))
+
+
 def test_import_says_which_records_do_not_apply_and_why(store, tmp_path):
     cpu, file = get_device("cpu"), tmp_path / "a.snapshot"
     store(model=cpu.model, library=cpu.library)
