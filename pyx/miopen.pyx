@@ -138,12 +138,12 @@ cdef class Handle:
 
     def combine(
         self, int operation, Tensor whole not None, size_t a, Tensor broadcast not None, size_t b, size_t out,
-        float a_scale=1, float out_scale=0,
+        float a_scale=1, float out_scale=0, float b_scale=1,
     ):
         call = <abi.miopenOpTensor_t>self.api.symbol("miopenOpTensor")
         with nogil:
             status = call(
-                self.raw, operation, &a_scale, whole.raw, <void*>a, &ONE, broadcast.raw, <void*>b, &out_scale,
+                self.raw, operation, &a_scale, whole.raw, <void*>a, &b_scale, broadcast.raw, <void*>b, &out_scale,
                 whole.raw, <void*>out,
             )
         self.api.check(status, "combine two tensors")

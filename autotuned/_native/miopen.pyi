@@ -60,8 +60,9 @@ class Handle:
         out: int,
         a_scale: float = 1,
         out_scale: float = 0,
+        b_scale: float = 1,
     ) -> None:
-        """out = operation(a_scale * a, b) + out_scale * out"""
+        """out = operation(a_scale * a, b_scale * b) + out_scale * out"""
 
     def transform(
         self, source: Tensor, x: int, destination: Tensor, out: int, x_scale: float = 1, out_scale: float = 0

@@ -123,7 +123,7 @@ def test_strides_past_32_bits_are_refused_and_not_cut_short(device, family):
         family.build(Task(conv(input=(2, 4, 2**15, 2**15)), device), "naive-85", {})
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize(("dtype", "old_release"), [("float32", False), ("bfloat16", False), ("bfloat16", True)])
 @pytest.mark.parametrize("direction", ["forward", "backward_data", "backward_weight"])
 @pytest.mark.parametrize(
     "fields",

@@ -17,6 +17,14 @@ def test_a_large_output_is_finished_in_chunks(double, device, family, rng, monke
     assert double.events()["miopenActivationForward"] == 3
 
 
+@pytest.mark.parametrize("old_release", [False, True])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
+@pytest.mark.parametrize("epilogue", [Epilogue(bias=True), Epilogue(scaled=True), Epilogue(side_input=True)], ids=str)
+def test_scales_reach_the_kernel_in_every_dtype(device, family, rng, dtype, epilogue):
+    computation = Finish((2, 3, 4, 5), dtype, False, epilogue)
+    check_plan(device, family.build(Task(computation, device), finish.DETAIL, {}), computation, rng)
+
+
 def test_bfloat16_keeps_exact_values_and_rounds_the_others_without_bias(device, family, rng):
     computation = Finish((1, 2, 20_000), "bfloat16", False, Epilogue(scaled=True))
     plan = family.build(Task(computation, device), finish.DETAIL, {})

@@ -104,7 +104,7 @@ class _Staging:
         self._offset = itemsize * sum(lead * stride for lead, stride in zip(leads, strides[2:], strict=True))
         self._hip = miopen.device.hip
         # MIOpen can't copy bfloat16, but any two bytes travel as a float16.
-        carrier = "float16" if itemsize == 2 else conv.dtype
+        carrier, self._one = ("float16", miopen.float16_copy_scale) if itemsize == 2 else (conv.dtype, 1.0)
         self._views = (
             (miopen.tensor(carrier, shared, conv.strides(conv.x)), miopen.tensor(carrier, shared, strides))
             if min(shared) > 0
@@ -114,12 +114,12 @@ class _Staging:
     def load(self, handle: native.Handle, x: int, staged: int, stream: int) -> None:
         self._hip.fill_bytes(staged, 0, self.nbytes, stream)
         if self._views:
-            handle.transform(self._views[0], x, self._views[1], staged + self._offset)
+            handle.transform(self._views[0], x, self._views[1], staged + self._offset, self._one)
 
     def store(self, handle: native.Handle, staged: int, dx: int, stream: int) -> None:
         self._hip.fill_bytes(dx, 0, self._x_bytes, stream)
         if self._views:
-            handle.transform(self._views[1], staged + self._offset, self._views[0], dx)
+            handle.transform(self._views[1], staged + self._offset, self._views[0], dx, self._one)
 
 
 class ConvolutionPlan:

@@ -34,7 +34,7 @@ class _Widened:
     """
 
     def __init__(self, miopen: Miopen, count: int) -> None:
-        self._hip = miopen.device.hip
+        self._hip, self._one = miopen.device.hip, miopen.float16_copy_scale
         self._nbytes = count * ITEMSIZE["float32"]
         self._narrow = miopen.tensor("float16", (count,))
         self._upper_halves = miopen.tensor("float16", (count,), (2,))
@@ -42,12 +42,12 @@ class _Widened:
 
     def load(self, handle: Handle, narrow: int, wide: int, stream: int) -> int:
         self._hip.fill_bytes(wide, 0, self._nbytes, stream)
-        handle.transform(self._narrow, narrow, self._upper_halves, wide + 2)
+        handle.transform(self._narrow, narrow, self._upper_halves, wide + 2, self._one)
         return wide
 
     def store(self, handle: Handle, wide: int, narrow: int) -> None:
         handle.transform(self._wide, wide, self._wide, wide, _ROUNDING)
-        handle.transform(self._upper_halves, wide + 2, self._narrow, narrow)
+        handle.transform(self._upper_halves, wide + 2, self._narrow, narrow, self._one)
 
 
 class _Chunk:
@@ -68,14 +68,16 @@ class _Chunk:
 
     def apply(self, handle: Handle, out: int, bias: int, side_input: int, scalars: Scalars) -> None:
         scale, side_scale, leaky_slope = scalars
-        source, scales = (side_input, (side_scale, scale)) if side_input else (out, (scale, 0.0))
+        source, factor, kept = (side_input, side_scale, scale) if side_input else (out, scale, 0.0)
+        add, whole = abi.miopenTensorOpAdd, self._whole
         if bias:
-            handle.combine(abi.miopenTensorOpAdd, self._whole, source, self._bias, bias, out, *scales)
+            handle.combine(add, whole, source, self._bias, bias, out, factor, kept)
         elif side_input or self._epilogue.scaled:
-            handle.transform(self._whole, source, self._whole, out, *scales)
+            # As the sum of two halves, since a transform misreads the scales of float16 tensors.
+            handle.combine(add, whole, source, whole, source, out, factor / 2, kept, factor / 2)
         if self._epilogue.activation:
             mode, parameter = _ACTIVATIONS[self._epilogue.activation]
-            handle.activate(mode, leaky_slope if parameter is None else parameter, self._whole, out)
+            handle.activate(mode, leaky_slope if parameter is None else parameter, whole, out)
 
 
 class FinishPlan:

@@ -26,6 +26,8 @@ _POLICIES = {
 }
 # Repeated, it is a small positive number in every dtype.
 _HARMLESS_BYTE = 0x3C
+# A float whose first two bytes are float16's 1.
+_BEGINS_WITH_HALF_ONE = 1 + 0x3C00 * 2.0**-23
 
 
 class Context:
@@ -59,7 +61,10 @@ class Miopen:
     def __init__(self, library: Library, device: "RocmDevice") -> None:
         self.api = Api(library)
         self.device = device
-        self.version = ".".join(map(str, self.api.version()))
+        version = self.api.version()
+        self.version = ".".join(map(str, version))
+        # A transform reads its scale in the tensors' dtype. During 3.3 it learnt to skip a scale that is float's 1.
+        self.float16_copy_scale = 1.0 if version >= (3, 4) else _BEGINS_WITH_HALF_ONE
         self.has_policy = library.has("miopenSetTuningPolicy")
         self.has_find_mode = library.has("miopenSetConvolutionFindMode")
         self._has_tf32 = True

@@ -129,6 +129,8 @@ int miopenOpTensor(Handle *handle, int operation, const float *a_scale, const Te
     return launch(handle->stream, 20), SUCCESS;
 }
 
+/* The kernel reads both scales in the tensors' dtype. Only the shortcuts for 1 and 0, which OLD_RELEASE lacks, read
+   them as floats. */
 int miopenTransformTensor(Handle *handle, const float *x_scale, const Tensor *x, const char *x_data,
                           const float *y_scale, const Tensor *y, char *y_data) {
     ENTER(handle, __func__);
@@ -136,10 +138,12 @@ int miopenTransformTensor(Handle *handle, const float *x_scale, const Tensor *x,
     REQUIRE_OR(UNKNOWN_ERROR, x->dtype != BFLOAT16);
     for (size_t at = 0, total = elements(x), size = itemsize(x); at < total; at++) {
         size_t from = offset_of(x, x, at), to = offset_of(y, y, at);
-        if (*x_scale == 1 && *y_scale == 0)
-            memmove(y_data + to * size, x_data + from * size, size);
+        bool scaled = OLD_RELEASE || *x_scale != 1, added = OLD_RELEASE || *y_scale != 0;
+        double kept = added ? get(y, y_scale, 0) * get(y, y_data, to) : 0;
+        if (scaled || added)
+            put(y, y_data, to, (scaled ? get(x, x_scale, 0) : 1) * get(x, x_data, from) + kept);
         else
-            put(y, y_data, to, *x_scale * get(x, x_data, from) + (*y_scale ? *y_scale * get(y, y_data, to) : 0));
+            memmove(y_data + to * size, x_data + from * size, size);
     }
     return launch(handle->stream, 20), SUCCESS;
 }
