@@ -1,11 +1,12 @@
 """One problem in this process: what the cache says of it, and what runs for it."""
 
+import dataclasses
 import logging
 import threading
 
 from autotuned._native.table import Counters, Running, Slot
 from autotuned.cache.record import UNLIMITED, Stored, Trial
-from autotuned.control import settings
+from autotuned.control import capture, settings
 from autotuned.control.limits import workspace_limit
 from autotuned.control.policy import TuningPolicy
 from autotuned.control.subject import Subject
@@ -76,9 +77,23 @@ class Entry(Slot):
 
     def adopt(self, stored: Stored) -> None:
         with self.lock:
+            if stored.generation == 0:  # a removal leaves a tombstone, so any record known here was merely lost
+                stored = dataclasses.replace(self.stored, pin=stored.pin, bans=stored.bans)
+            elif stored.generation < self.stored.generation:  # a new store, which counts from 1 again
+                self.redo_generation = 0
             if stored != self.stored:
                 self.stored = stored
                 self._unchoose()
+
+    def forget(self) -> None:
+        with self.lock:
+            self.stored, self.redo_generation = Stored(), 0
+            self._unchoose()
+
+    def abandon_search(self) -> None:
+        """Let go of what was built for a search that waited for the device."""
+        if self.pending and not capture.is_under_way():
+            self.pending = None
 
     def reconsider(self) -> None:
         """The settings have changed."""

@@ -11,7 +11,6 @@ from autotuned.control import scopes, settings
 from autotuned.control.tuner import started
 from autotuned.errors import ArgumentError, ArgumentTypeError
 
-_STORE_SETTINGS = {"AUTOTUNED_DIR", "AUTOTUNED_REMOTE", "AUTOTUNED_SNAPSHOT", "AUTOTUNED_FROZEN", "AUTOTUNED_JOB"}
 _LARGEST_CONFIG_BYTES = 1 << 20
 
 
@@ -32,7 +31,7 @@ def set_flags(flags: Mapping[str, Any]) -> None:
     if "AUTOTUNED_POLICY" in changed:
         scopes.forget_environment()
     if changed and (tuner := started()):
-        tuner.settings_changed(store_changed=bool(changed & _STORE_SETTINGS))
+        tuner.settings_changed(changed)
 
 
 def get_flags(flags: str | Iterable[str]) -> dict[str, Any]:

@@ -45,12 +45,13 @@ class Searcher:
                 with ExitStack() as leases:
                     if not (batch := self._begin_batch(remaining, leases)):
                         return
+                    # Another thread may drop an entry's pending search at any moment.
                     for entry in batch:
                         with self._attempt(entry):
-                            if entry.pending:
-                                entry.pending[1].wait_until_built()
+                            if pending := entry.pending:
+                                pending[1].wait_until_built()
                     for entry in batch:
-                        if entry.pending and not self._finish(entry, entry.pending[1], deadline):
+                        if (pending := entry.pending) and not self._finish(entry, pending[1], deadline):
                             return
                         yield entry
         finally:
@@ -80,7 +81,7 @@ class Searcher:
         return batch
 
     def _begin(self, entry: Entry) -> int:
-        if entry.pending and entry.pending[0] == entry.stored.generation:
+        if (pending := entry.pending) and pending[0] == entry.stored.generation:
             return 0
         subject, limit = entry.subject, workspace_limit()
         terms = Terms(entry.stored, not entry.is_missing, functools.partial(self.client.trying, subject.key))
@@ -88,7 +89,7 @@ class Searcher:
         with self._attempt(entry):
             limit = subject.device.free_memory() if limit == UNLIMITED else limit
             entry.pending = entry.stored.generation, subject.begin_search(terms, limit, entry.policy)
-        return entry.pending[1].compiles if entry.pending else 0
+        return pending[1].compiles if (pending := entry.pending) else 0
 
     def _finish(self, entry: Entry, search: PendingSearch, deadline: float | None) -> bool:
         subject = entry.subject

@@ -12,7 +12,6 @@ from collections.abc import Iterator, Sequence
 from autotuned._native.table import Table
 from autotuned.cache.client import Client
 from autotuned.cache.key import Key
-from autotuned.cache.record import Stored
 from autotuned.control import capture, scopes, settings, window
 from autotuned.control.entry import Entry
 from autotuned.control.ledger import Ledger
@@ -26,6 +25,7 @@ _FORCING = (TuningPolicy.SEARCH, TuningPolicy.SEARCH_DB_UPDATE)
 _STEP_OVERDUE_S = 60.0
 _SEEN_INTERVAL_S = 5.0
 _ROUTES_A_PLAN = 4
+_STORE_SETTINGS = {"AUTOTUNED_DIR", "AUTOTUNED_REMOTE", "AUTOTUNED_SNAPSHOT", "AUTOTUNED_FROZEN", "AUTOTUNED_JOB"}
 
 TABLE = Table(make_reader, 1)
 
@@ -72,6 +72,7 @@ class Tuner:
         if entry.stored.record:
             entry.choose()  # finds out whether the record loads
         if not entry.needs_search:
+            self._dequeue(entry)
             return hit, True
         if entry.stored.record and policy not in _FORCING and not window.switch_is_on():
             return hit, True
@@ -105,9 +106,10 @@ class Tuner:
         scope, key = scopes.in_force(entry.subject.device, handle), entry.subject.key
         entry.policy = scope.policy
         if scope.policy == TuningPolicy.DB_CLEAN:
-            self._queue.pop(entry, None)
+            self._dequeue(entry)
             if entry.stored.record:
                 self.client.remove(key)
+                entry.forget()
                 entry.adopt(self.client.lookup(key))
         elif key.digest not in scope.redone and (
             scope.policy == TuningPolicy.SEARCH_DB_UPDATE
@@ -165,16 +167,18 @@ class Tuner:
     def attended(self) -> list[Entry]:
         return [entry for entry in list(self.entries.values()) if entry.looked_up_at is not None]
 
-    def settings_changed(self, store_changed: bool) -> None:
+    def settings_changed(self, changed: set[str]) -> None:
+        store_changed = bool(changed & _STORE_SETTINGS)
         with self._lock:
-            self._queue.clear()
+            if store_changed or changed & window.SETTINGS:
+                self._queue.clear()
             if store_changed:
                 self.close()
                 self._searcher.client = Client()
             for entry in list(self.entries.values()):
                 if store_changed:
-                    entry.adopt(Stored())
-                    entry.looked_up_at, entry.redo_generation, entry.running = None, 0, None
+                    entry.forget()
+                    entry.looked_up_at, entry.running = None, None
                 entry.reconsider()
             self._resize()
 
@@ -218,13 +222,17 @@ class Tuner:
             self._queued_at = now
         self._queue[entry] = allowance
 
+    def _dequeue(self, entry: Entry) -> None:
+        self._queue.pop(entry, None)
+        entry.abandon_search()
+
     def _search_queued(self, entries: Sequence[Entry]) -> None:
         began, spent = time.monotonic(), self._own_seconds
 
         def affordable() -> Iterator[Entry]:
             for entry in entries:
                 if not entry.needs_search or spent + time.monotonic() - began >= self._queue.get(entry, 0.0):
-                    self._queue.pop(entry, None)
+                    self._dequeue(entry)
                 elif not entry.failure or began >= entry.retry_at:
                     yield entry
 

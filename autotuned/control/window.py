@@ -3,6 +3,14 @@
 from autotuned.control import settings
 from autotuned.control.entry import Entry
 
+# A change to one of these may take back an allowance that was given.
+SETTINGS = {
+    "FLAGS_use_autotune",
+    "FLAGS_cudnn_exhaustive_search",
+    "AUTOTUNED_TUNING_RANGE",
+    "AUTOTUNED_BUDGET_S",
+    "AUTOTUNED_POLICY",
+}
 _FIRST_SIGHT_ITERATIONS = 10
 _STEPS_TO_RECUR = 20
 _CALLS_TO_RECUR = 100

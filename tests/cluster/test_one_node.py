@@ -1,5 +1,6 @@
 """Whole jobs that share a daemon."""
 
+import shutil
 import signal
 
 import pytest
@@ -79,6 +80,35 @@ def test_a_running_job_follows_overrides_at_its_next_step():
             override()
             assert job.get("at.step() or call()") == expected
     assert job.get("searches()") == 1
+
+
+def test_running_jobs_keep_their_winners_when_the_store_is_lost(cache_dir):
+    daemon = serve()
+    (tuning := Job(**TUNING)).do("train([6])")
+    (frozen := Job(AUTOTUNED_FROZEN=1)).do("train([6])")
+    with paused(daemon.pid):
+        shutil.rmtree(cache_dir)
+    daemon.wait(60)
+    for job in (tuning, frozen):
+        eventually(lambda job=job: job.get("at.step()") or admin.status().get("clients") == 1 + (job is frozen))
+        job.do("train([6])")
+    assert (tuning.get("searches()"), agree([tuning, frozen]), stored_records()) == (1, True, {})
+    tuning.do("with at.tuning_policy('DB_CLEAN'): before = tuned_calls(); convolve(6)")
+    assert tuning.get("tuned_calls() - before") == 0
+
+
+@pytest.mark.parametrize("afterwards", ["pass", "at.step()"])
+def test_a_search_that_another_rank_overtakes_lets_go_of_its_memory(afterwards):
+    serve()
+    overtaken, other = jobs = [Job(**TUNING) for _ in range(2)]
+    together(jobs, TUNABLE + "    from autotuned.control.tuner import tuner")
+    other.do("from autotuned.backends.registry import get_device; identity = get_device('cpu').identity")
+    assert other.get("tuner().client.claim_device(identity)")
+    waiting = "sum(entry.pending is not None for entry in tuner().attended())"
+    assert overtaken.get(f"call() and {waiting}") == 1
+    other.do("call()")
+    eventually(lambda: overtaken.do(f"{afterwards}; call()") or overtaken.get("tuned_calls()"))
+    assert (overtaken.get(waiting), overtaken.get("searches()")) == (0, 0)
 
 
 def test_threads_of_several_processes_share_each_search():

@@ -43,6 +43,16 @@ def test_training_searches_at_the_end_of_the_step():
     assert searches() == 1
 
 
+@pytest.mark.parametrize(("flag", "expected"), [("FLAGS_cudnn_deterministic", 1), ("FLAGS_use_autotune", 0)])
+def test_a_flag_that_changes_within_a_step_cancels_its_searches_only_if_it_allowed_them(flag, expected):
+    at.set_flags({"FLAGS_use_autotune": True, flag: True})
+    at.step()
+    convolve()
+    at.set_flags({flag: False})
+    at.step()
+    assert searches() == expected
+
+
 def test_a_queue_that_sees_no_step_is_searched_at_the_call(monkeypatch):
     at.set_flags({"FLAGS_use_autotune": True})
     at.step()
