@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 import logging
+import math
 import re
 import time
+from collections import deque
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -28,6 +30,7 @@ T = TypeVar("T")
 _POLL_S = 1.0
 _LEAST_GAP_S = 0.2
 _CLAIM_S = 1.0
+_PROMPT_S = 0.1  # a job waits a round trip for each lease, so a slower remote is asked for none
 _STALLED_S = 1.0  # a first pull that has brought nothing for so long is waited for no more
 _FINISH_S = 4.0
 
@@ -73,6 +76,7 @@ class _Chore:
 
 class Sync:
     def __init__(self, store: Store, leases: Leases, remote: str, on_damage: Callable[[], None]) -> None:
+        self._loop = asyncio.get_running_loop()
         self._on_damage = on_damage
         self._store = store
         self._leases = leases
@@ -81,9 +85,10 @@ class Sync:
         self._remote: Remote | None = None
         self._unusable: str | None = None
         self._pulling, self._pushing, self._leasing = _Chore(), _Chore(), _Chore()
+        self._claiming = _Chore()  # apart, so that a job doesn't wait behind releases
         self._loading_until: float | None = time.monotonic() + 2 * _STALLED_S
-        self._leases_answer = True
-        self._releases: set[asyncio.Task[bool]] = set()
+        self._round_trips_s = deque([0.0] * 3, maxlen=3)  # the latest; one slow one may be this node's own doing
+        self._releases: dict[asyncio.Task[bool], bytes] = {}
         known = store.database.meta("remote")
         is_known = bool(known) and known[0] == self._name
         self._progress = known[1] if is_known else None
@@ -96,7 +101,11 @@ class Sync:
         return self._unusable or self._pulling.error or self._pushing.error or self._leasing.error
 
     def warnings(self) -> list[str]:
-        return [f"the remote {self._name} is out of use: {self.error}"] if self.error else []
+        if self.error:
+            return [f"the remote {self._name} is out of use: {self.error}"]
+        if isinstance(self._remote, SharesLeases) and not self.shares_leases():
+            return [f"the remote {self._name} is too slow for leases, so several nodes may search one problem"]
+        return []
 
     def is_loading(self) -> bool:
         return self._loading_until is not None and time.monotonic() < self._loading_until
@@ -108,15 +117,18 @@ class Sync:
         self._pushing.due.set()
 
     def shares_leases(self) -> bool:
-        return isinstance(self._remote, SharesLeases) and self._leases_answer
+        return isinstance(self._remote, SharesLeases) and min(self._round_trips_s) < _PROMPT_S
 
     async def claim(self, digest: bytes) -> bool:
         """Ask the cluster, and bring the key up to date. A remote that fails or is slow denies nothing."""
         assert isinstance(self._remote, SharesLeases)
         try:
-            granted, entries = await asyncio.wait_for(self._leasing.run(self._remote.claim, digest), _CLAIM_S)
+            async with asyncio.timeout(_CLAIM_S):
+                if releases := [task for task, released in self._releases.items() if released == digest]:
+                    await asyncio.wait(releases)  # or they would end the new lease
+                granted, entries = await self._claiming.run(self._timed, self._remote.claim, digest)
         except Exception as error:
-            self._leases_answer = False  # until a renewal shows otherwise
+            self._round_trips_s.extend([math.inf] * 3)  # until a renewal shows otherwise
             self._note(self._leasing, error)
             return True
         if entries:
@@ -124,11 +136,12 @@ class Sync:
         return granted
 
     def release(self, digest: bytes) -> None:
-        if isinstance(self._remote, SharesLeases) and self._leases_answer:
+        if isinstance(self._remote, SharesLeases) and self.shares_leases():
             entries = [e for e in intact(self._store.blobs_of(digest)[1]) if codec.digest_of(e.address) == digest]
             released = self._leasing.run(self._remote.release, digest, entries)
-            self._releases.add(task := asyncio.create_task(self._attempt(self._leasing, released)))
-            task.add_done_callback(self._releases.discard)
+            task = asyncio.create_task(self._attempt(self._leasing, released))
+            self._releases[task] = digest
+            task.add_done_callback(self._releases.pop)
 
     def abandon(self) -> None:
         self._task.cancel()
@@ -216,7 +229,11 @@ class Sync:
 
     async def _renew(self, remote: SharesLeases) -> None:
         digests = [name for name in self._leases.held() if isinstance(name, bytes)]
-        if digests or not self._leases_answer:
-            began = time.monotonic()
-            await self._leasing.run(remote.renew, digests)
-            self._leases_answer = time.monotonic() - began < _CLAIM_S / 2 or self._leases_answer
+        await self._leasing.run(self._timed, remote.renew, digests)
+
+    def _timed(self, request: Callable[..., T], *arguments: Any) -> T:
+        began = time.monotonic()
+        answer = request(*arguments)
+        took_s = time.monotonic() - began
+        self._loop.call_soon_threadsafe(self._round_trips_s.append, took_s)
+        return answer

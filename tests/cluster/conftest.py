@@ -2,6 +2,8 @@ import contextlib
 import shutil
 import socket
 import subprocess
+import threading
+import time
 import urllib.parse
 
 import pytest
@@ -47,6 +49,29 @@ def server(tmp_path):
     if not program:
         pytest.skip("needs valkey-server or redis-server")
     return RedisServer(program, tmp_path)
+
+
+@pytest.fixture
+def distant_url(server):
+    """The same server, a fifth of a second away."""
+
+    def pump(source, sink):
+        with contextlib.suppress(OSError), source:
+            while data := source.recv(1 << 16):
+                time.sleep(0.1)
+                sink.sendall(data)
+
+    def relay():
+        with contextlib.suppress(OSError):
+            while True:
+                ends = listener.accept()[0], socket.create_connection(("127.0.0.1", server.port))
+                for direction in (ends, ends[::-1]):
+                    threading.Thread(target=pump, args=direction, daemon=True).start()
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=relay, daemon=True).start()
+        yield server.url.replace(f":{server.port}/", f":{listener.getsockname()[1]}/")
+        listener.shutdown(socket.SHUT_RDWR)
 
 
 @pytest.fixture(params=["directory", "redis"])

@@ -70,6 +70,19 @@ def test_a_server_that_hangs_denies_no_lease_and_gets_the_records_later(server, 
     assert not caplog.text
 
 
+def test_a_distant_server_shares_records_and_keeps_no_job_waiting_for_leases(server, distant_url, tmp_path):
+    with on_node(tmp_path / "near"):
+        serve("--remote", server.url)
+        near = connected()
+        assert near.claim(make_key(1))[0]
+    serve("--remote", distant_url)
+    eventually(lambda: "too slow for leases" in str(admin.status()["warnings"]))
+    distant = connected()
+    assert distant.claim(make_key(1))[0]
+    distant.submit(make_record(1))
+    assert eventually(lambda: near.lookup(make_key(1)).record) == make_record(1)
+
+
 def test_a_full_server_is_still_read(server, tmp_path):
     serve("--remote", server.url)
     fill([make_record(0)])
