@@ -150,11 +150,11 @@ class Store:
     def _evict(self, transaction: Transaction) -> None:
         tables = self.database.tables
         excess = min(self.database.count(transaction, "queue") - self.max_records, _CHORE_ITEMS)
-        chances = _CHORE_ITEMS
+        chances = min(self.max_records - excess, _CHORE_ITEMS)  # more would bring the turn to the newcomers
         while excess > 0:
             position, address = next(self.database.items(transaction, "queue"))
             transaction.delete(position, db=tables["queue"])
-            if chances and self._used[_use_slot(address)]:
+            if chances > 0 and self._used[_use_slot(address)]:
                 self._used[_use_slot(address)] = 0
                 self._enqueue(transaction, address)
                 chances -= 1

@@ -45,6 +45,14 @@ def test_the_bound_takes_the_oldest_unused_records_and_no_override():
     eventually(lambda: admin.status()["records"] == 3)
 
 
+def test_a_new_record_is_not_evicted_for_older_ones_that_are_in_use():
+    serve("--max-records", 3)
+    client = connected()
+    for index in range(10):
+        assert client.submit(make_record(index)).record == make_record(index)
+    assert admin.status()["records"] == 3
+
+
 def test_a_store_of_a_later_format_is_left_alone(caplog):
     path = stopped_store([make_record(0)])
     environment = lmdb.open(str(path.parent), max_dbs=1, lock=False, lib_version=0)
