@@ -13,7 +13,12 @@ _RANK_VARIABLES = ("RANK", "PADDLE_TRAINER_ID", "OMPI_COMM_WORLD_RANK", "PMIX_RA
 def job_name() -> str:
     names = (os.environ.get(variable, "") for variable in _JOB_VARIABLES)
     scheduled = next((name for name in names if name not in ("", "none")), None)  # torchrun's default is "none"
-    return str(settings.get("AUTOTUNED_JOB") or scheduled or f"{socket.gethostname()}:{os.getpgrp()}")
+    return str(settings.get("AUTOTUNED_JOB") or scheduled or f"{socket.gethostname()}:{_process_group()}")
+
+
+def _process_group() -> int:
+    """torchrun gives each rank a group of its own, so there it is the launcher's."""
+    return os.getpgid(os.getppid() if "TORCHELASTIC_RUN_ID" in os.environ else 0)
 
 
 def job_rank() -> int:

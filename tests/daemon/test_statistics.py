@@ -1,3 +1,8 @@
+import os
+import socket
+import subprocess
+import sys
+
 import pytest
 
 from autotuned.cache import admin
@@ -54,3 +59,14 @@ def test_a_job_is_named_by_its_user_else_by_the_scheduler(given, name, monkeypat
     for variable, value in {"SLURM_JOB_ID": "77", **given}.items():
         monkeypatch.setenv(variable, value)
     assert job_name() == name
+
+
+def test_ranks_in_sessions_of_their_own_are_one_job_under_torchrun():
+    program = "from autotuned.cache.job import job_name; print(job_name())"
+    names = {
+        subprocess.check_output(
+            [sys.executable, "-c", program], env={"TORCHELASTIC_RUN_ID": "none"}, start_new_session=True, text=True
+        )
+        for _ in range(2)
+    }
+    assert names == {f"{socket.gethostname()}:{os.getpgrp()}\n"}
