@@ -1,7 +1,7 @@
 """`autotuned pin`, `ban`, their undoing, and `rm`. Running jobs see each change at their next step."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import click
 
@@ -88,6 +88,8 @@ def unban(words: Sequence[str], everywhere: bool, as_json: bool) -> None:
         changed = admin.unban(record_of(stored).key if stored else None, candidate)
         done = f"Unbanned {candidate}." if changed else f"There was no such ban on {candidate}."
         _note_other_bans(candidate, stored, admin.bans_everywhere())
+        if changed:
+            _note_untimed(candidate, [stored] if stored else admin.records())
         if stored is None:
             _report_everywhere(admin, done, changed, as_json)
         else:
@@ -118,6 +120,19 @@ def _note_other_bans(candidate: str, before: Stored | None, everywhere: frozense
         if is_banned(candidate, [ban]) or is_banned(ban, [candidate]):
             where = "everywhere" if ban in everywhere else "for this record"
             note(f"{ban} is still banned {where}, which `autotuned unban {scope} {shlex.quote(ban)}` undoes.")
+
+
+def _note_untimed(candidate: str, records: Iterable[Stored]) -> None:
+    ids = [
+        record_of(stored).key.id
+        for stored in records
+        if any((trial.rejected or "").startswith("banned") for trial in _matching(stored, candidate))
+    ]
+    if ids:
+        note(
+            f"It has no time in {counted(len(ids), 'record')} searched during the ban, such as {ids[0]}; "
+            "to search again, tune with AUTOTUNED_POLICY=SEARCH_DB_UPDATE."
+        )
 
 
 def _split(words: Sequence[str], everywhere: bool) -> tuple[str | None, str]:

@@ -131,6 +131,13 @@ def test_pins_and_bans_change_the_winner_until_they_are_undone(store):
     assert "No record has such a candidate" in run("ban", "--all", "a/quik").stderr
 
 
+def test_unban_names_the_records_that_were_searched_without_the_candidate(store):
+    store(*TRIALS)
+    run("ban", "--all", "a/quick")
+    blind = store(Trial("a/usual", 20.0), Trial("a/quick", rejected="banned when this was searched"), batch=3)
+    assert f"1 record searched during the ban, such as {blind}" in run("unban", "--all", "a/quick").stderr
+
+
 def test_bad_overrides_change_nothing(store):
     id = store(*TRIALS, Trial("torch/conv", 30.0, framework=True))
     assert "no candidate 'a/quik'" in refusal("ban", id, "a/quik")
