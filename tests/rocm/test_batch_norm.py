@@ -1,9 +1,12 @@
+import itertools
+
 import pytest
 
 from autotuned.backends.plan import Task
 from autotuned.control.policy import TuningPolicy
 from autotuned.errors import BackendError
 from autotuned.ops.batch_norm_problem import BatchNormProblem
+from autotuned.search.guess import guess
 from autotuned.search.search import search
 from tests.support.plans import check_plan
 
@@ -60,3 +63,18 @@ def test_channels_last_runs_as_rows_where_miopen_has_no_kernel_for_it(device, fa
     with pytest.raises(BackendError, match="NotImplemented"):
         check_plan(device, spatial, problem, rng)
     check_plan(device, rows, problem, rng)
+
+
+@pytest.mark.parametrize("old_release", [True])
+@pytest.mark.parametrize("may_measure", [True, False])
+def test_the_interim_choice_is_one_that_miopen_can_run(device, rng, may_measure):
+    problem = BatchNormProblem(input=(4, 5, 6, 7), layout="NHWC")
+    name, plan = guess(problem, Task(problem, device, may_measure=may_measure), device.families, ())
+    assert name == "miopen.v1/rows"
+    check_plan(device, plan, problem, rng)
+
+
+def test_the_two_layouts_share_no_handle(double, device, family):
+    for size, layout in itertools.product((6, 7), ("NCHW", "NHWC")):
+        family.build(Task(BatchNormProblem(input=(4, 5, size, size), layout=layout), device), "spatial", {})
+    assert double.events()["miopenCreateWithStream"] == 2

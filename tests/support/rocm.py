@@ -13,7 +13,7 @@ SETTINGS = ("AUTOTUNED_HIP_LIBRARY", "AUTOTUNED_MIOPEN_LIBRARY")
 
 
 def compiled(tmp_path_factory, old_release=False):
-    """`old_release` lacks the tuning policy, the find mode, TF32, NHWC batch norm, a stable variance and a plain copy."""
+    """`old_release` lacks the tuning policy, find mode, TF32, NHWC batch norm, a stable variance and a plain copy."""
     path = tmp_path_factory.getbasetemp() / f"libdouble{int(old_release)}.so"
     if path.exists():
         return path

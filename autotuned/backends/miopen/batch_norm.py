@@ -29,7 +29,9 @@ def variants(problem: BatchNormProblem) -> list[Candidate]:
     details = ["spatial", "rows"] if problem.channels_last else ["spatial"]
     if problem.direction == "forward" and problem.training:
         details += [detail + _CENTRED for detail in details]
-    return [Candidate(detail, last_resort=detail != "spatial") for detail in details]
+    # MIOpen tells that it lacks a kernel only when it is asked to run it.
+    own = Candidate("spatial", suspect=problem.channels_last)
+    return [own, *(Candidate(detail, last_resort=True) for detail in details[1:])]
 
 
 def tune(miopen: Miopen, task: Task, problem: BatchNormProblem) -> None:
@@ -37,7 +39,7 @@ def tune(miopen: Miopen, task: Task, problem: BatchNormProblem) -> None:
     policy = TuningPolicy.SEARCH if task.exhaustive and task.policy == TuningPolicy.NONE else task.policy
     if policy == TuningPolicy.NONE:
         return
-    context = miopen.context(task, _as_miopen_sees(problem), tuning=True)
+    context = _context(miopen, task, problem, tuning=True)
     for variant in variants(problem):
         plan = BatchNormPlan(context, problem, variant.detail, policy)
         sizes = [operand.nbytes if operand else 0 for operand in problem.operands]
@@ -54,12 +56,13 @@ def tune(miopen: Miopen, task: Task, problem: BatchNormProblem) -> None:
 def build(miopen: Miopen, task: Task, problem: BatchNormProblem, detail: str) -> "BatchNormPlan":
     # Of all the policies, only this one acts without a search, and is safe on the caller's tensors.
     cleaning = task.policy == TuningPolicy.DB_CLEAN
-    context = miopen.context(task, _as_miopen_sees(problem), tuning=cleaning)
+    context = _context(miopen, task, problem, tuning=cleaning)
     return BatchNormPlan(context, problem, detail, task.policy if cleaning else TuningPolicy.NONE)
 
 
-def _as_miopen_sees(problem: BatchNormProblem) -> tuple[object, ...]:
-    return problem.input, problem.dtype, problem.layout, problem.direction
+def _context(miopen: Miopen, task: Task, problem: BatchNormProblem, tuning: bool) -> Context:
+    """Before MIOpen 3.3, a handle runs one layout's kernel on the other's data of the same shape."""
+    return miopen.context(task, (problem.input, problem.dtype, problem.direction), tuning, apart=problem.channels_last)
 
 
 class BatchNormPlan:

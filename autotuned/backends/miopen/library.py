@@ -70,7 +70,7 @@ class Miopen:
         self._has_tf32 = True
         self._path = library.path
         self._lock = threading.Lock()
-        self._contexts: dict[bool, Context] = {}
+        self._contexts: dict[tuple[bool, bool], Context] = {}
         self._unused_handles: list[Handle] = []
 
     def describe(self) -> dict[str, str]:
@@ -87,17 +87,19 @@ class Miopen:
             )
         return lines
 
-    def context(self, task: Task, problem: Hashable = None, tuning: bool = False) -> Context:
+    def context(self, task: Task, problem: Hashable = None, tuning: bool = False, apart: bool = False) -> Context:
         """The handle for a task, which is about to prepare `problem` if one is given.
 
         A handle keeps the first kernel that it prepared for a problem, whatever policy or determinism is asked for
-        later. So deterministic tasks have their own, and `tuning` a problem that the handle knows takes a new one.
+        later. So deterministic tasks have their own, as have those that must be kept `apart`, and `tuning` a problem
+        that the handle knows takes a new one.
         """
+        kind = task.deterministic, apart
         with self._lock:
-            context = self._contexts.get(task.deterministic)
+            context = self._contexts.get(kind)
             if context is None or (tuning and problem in context.problems):
                 self._destroy_unused_handles()
-                context = self._contexts[task.deterministic] = Context(self)
+                context = self._contexts[kind] = Context(self)
                 # Not destroyed at once: the last plan may go while its kernel runs, or during a graph capture.
                 weakref.finalize(context, self._unused_handles.append, context.handle)
             context.problems.add(problem)
