@@ -133,7 +133,8 @@ class Entry(Slot):
                 raise OutOfMemory(f"no workspace could be allocated for {self.subject}; free some memory") from None
 
     def _winner(self) -> Running | None:
-        ranked, record = self.ranked(), self.stored.record
+        limit = min(workspace_limit(), self._memory_limit)  # read once, as another thread may be setting it
+        ranked, record = rank(self.stored, limit, self.subject.families), self.stored.record
         if not ranked or record is None:
             return None
         choice = ranked[0]
@@ -143,7 +144,7 @@ class Entry(Slot):
                 run, workspace = self.running.run, self.running.workspace
             else:
                 _, run, workspace = self.subject.load(choice.name, record.artifacts)
-            if workspace > min(workspace_limit(), self._memory_limit):
+            if workspace > limit:
                 raise BackendError(f"it now needs {workspace} bytes of workspace, not {choice.workspace}")
         except (DeviceLost, OutOfMemory):
             raise
