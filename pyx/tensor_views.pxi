@@ -76,6 +76,8 @@ cdef int read_dlpack(const dl.DLTensor* tensor, View* view) except -1:
         view.shape[axis] = tensor.shape[axis]
         view.strides[axis] = itemsize * (tensor.strides[axis] if tensor.strides != NULL else dense)
         dense *= tensor.shape[axis]
+    if tensor.data == NULL and dense:
+        raise BufferError("it has no memory of its own, as with a fake tensor, a wrapper or a freed storage")
     return 0
 
 

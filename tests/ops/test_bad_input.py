@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from torch._subclasses import FakeTensorMode
 
 import autotuned as at
 from autotuned.backends.registry import present_devices
@@ -15,6 +16,12 @@ def ones(*shape, dtype=np.float32):
 def read_only(array):
     array.flags.writeable = False
     return array
+
+
+def freed(tensor):
+    """As FSDP leaves a parameter between its uses."""
+    tensor.untyped_storage().resize_(0)
+    return tensor
 
 
 X, W, Y, VECTOR = ones(2, 4, 6, 6), ones(8, 4, 3, 3), ones(2, 8, 4, 4), ones(4)
@@ -78,6 +85,9 @@ BAD_TYPES = {
     r"w is .*None": conv(w=None),
     r"x .*int32.*float32": conv(x=ones(2, 4, 6, 6, dtype=np.int32)),
     r"x .*complex64.*float32": conv(x=torch.ones(2, 4, 6, 6, dtype=torch.complex64)),
+    r"x .*no memory of its own.*plain": conv(x=FakeTensorMode().from_tensor(torch.ones(X.shape))),
+    r"w .*no memory of its own.*plain": conv(w=freed(torch.ones(W.shape))),
+    r"out .*no memory of its own.*plain": conv(out=freed(torch.ones(Y.shape))),
     r"x .*>f4": conv(x=X.astype(">f4")),
     r"w has dtype float64; convert it to float32": conv(w=W.astype(np.float64)),
     r"out has dtype float16; convert it to float32": conv(out=Y.astype(np.float16)),
@@ -115,6 +125,9 @@ def test_a_call_that_passed_does_not_vouch_for_the_next():
         at.conv(x, SQUARE, out=x)
     with pytest.raises(at.ArgumentError, match="out is read-only"):
         at.conv(x, SQUARE, out=read_only(out))
+    at.conv(torch.ones(x.shape), SQUARE)
+    with pytest.raises(at.ArgumentTypeError, match="no memory of its own"):
+        at.conv(freed(torch.ones(x.shape)), SQUARE)
     with pytest.raises(at.ArgumentTypeError, match="stride has True"):
         at.conv(x, SQUARE, out=x.copy(), stride=True)
 
