@@ -209,3 +209,19 @@ def test_taps_that_meet_only_padding_get_a_gradient_of_zero(rng):
     task, onednn = Task(conv, CPU), CPU.families[0]
     for guess in onednn.guesses(task):
         check_plan(CPU, onednn.build(task, guess.detail, {}), conv, rng, guess.detail)
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last_3d])
+@pytest.mark.parametrize(
+    ("dtype", "x_shape", "w_shape", "options"),
+    [
+        (torch.bfloat16, (2, 32, 3, 8, 20), (16, 32, 4, 1, 7), {"stride": 2, "padding": (2, 0, 0)}),
+        (torch.float32, (3, 1, 5, 8, 3), (2, 1, 7, 2, 2), {"stride": (2, 3, 3), "padding": (3, 0, 1)}),
+    ],
+)
+def test_an_untuned_weight_gradient_of_a_filter_deeper_than_its_input(dtype, x_shape, w_shape, options, layout):
+    x = torch.ones(x_shape)
+    dy = torch.ones_like(torch.conv3d(x, torch.ones(w_shape), **options))
+    wanted = torch.nn.grad.conv3d_weight(x.double(), w_shape, dy.double(), **options)
+    x, dy, out = (t.to(dtype, memory_format=layout) for t in (x, dy, torch.full(w_shape, torch.nan)))
+    assert torch.equal(at.conv_backward_weight(dy, x, w_shape, out=out, **options).double(), wanted)

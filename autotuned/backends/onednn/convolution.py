@@ -36,6 +36,8 @@ class ConvolutionOperation(Operation):
     def __init__(self, conv: Convolution) -> None:
         self.layouts = (OWN, ANY, OTHER) if conv.channels_last else (ANY, OWN, OTHER)
         self.arguments = _ARGUMENTS[conv.direction]
+        # With unusual filters, some of these kernels get taps wrong or leave them unwritten, by no rule that we know.
+        self.suspect = conv.direction == "backward_weight" and (conv.rank == 3 or conv.dtype == "bfloat16")
         self._conv = conv
         self._fused = conv.epilogue if conv.direction == "forward" else Epilogue()
         self._weight_shape, strides = conv.w, conv.strides(conv.w)

@@ -112,7 +112,7 @@ class OnednnFamily(Family):
                     reference = kernel.name.startswith("ref")
                     if not (detail in seen or identity in seen or (reference and (suffix or layout != OWN))):
                         seen += [detail, identity]
-                        yield Candidate(detail, last_resort=reference)
+                        yield Candidate(detail, last_resort=reference, suspect=operation.suspect)
                     # Only the best implementation can pay for a copy into the other plain layout.
                     if layout == OTHER:
                         break

@@ -15,6 +15,7 @@ OTHER = "other"  # channels last where the caller's are first, and the reverse
 class Operation(ABC):
     layouts: Sequence[str] = (OWN,)  # the likeliest first
     arguments: Sequence[int] = ()  # those whose layouts tell one candidate from another
+    suspect = False  # some of its kernels are known to go wrong without an error
 
     @abstractmethod
     def kernel(self, layout: str, slope: float) -> Kernel | None: ...
