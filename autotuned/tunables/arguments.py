@@ -1,12 +1,12 @@
 """A call's arguments, kept so that configs can be tried without touching the caller's arrays."""
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from typing import Any
 
 import numpy as np
 
-from autotuned.errors import ArgumentTypeError
+from autotuned.errors import ArgumentTypeError, OutOfMemory
 from autotuned.ops.dtypes import Array
 from autotuned.tensors.frameworks import framework_of
 
@@ -27,6 +27,14 @@ def is_array(value: object) -> bool:
 
 def dtype_of(array: Any) -> str:
     return str(array.dtype).removeprefix("torch.")
+
+
+def _clone(array: Any) -> Any:
+    framework = framework_of(type(array))
+    try:
+        return framework.clone(array)
+    except framework.memory_errors:
+        raise OutOfMemory("there is no memory for a copy of an argument in mutates") from None
 
 
 @dataclass(frozen=True)
@@ -50,7 +58,7 @@ class Arguments:
 
     def detached(self) -> "Arguments":
         """The same, with copies in place of the arrays that the function changes."""
-        copies = {id(array): framework_of(type(array)).clone(array) for array in self.mutated()}
+        copies = {id(array): _clone(array) for array in self.mutated()}
         args = tuple(copies.get(id(value), value) for value in self.args)
         return Arguments(
             args, {name: copies.get(id(value), value) for name, value in self.kwargs.items()}, self.mutates
@@ -68,7 +76,9 @@ def outputs(value: object) -> Iterator[tuple[Array, float]]:
             yield from outputs(item)
     elif is_array(value):
         yield framework_of(type(value)).to_numpy(value), _TOLERANCES.get(dtype_of(value), 0.0)
-    elif isinstance(value, int | float | complex | str | np.generic):
+    elif is_dataclass(type(value)):
+        yield from outputs([getattr(value, field.name) for field in fields(value)])  # type: ignore[arg-type]
+    elif isinstance(value, int | float | complex | str | bytes | np.generic):
         # A Python float may well have been summed in float32.
         yield np.array(value), _TOLERANCES.get(dtype_of(value) if isinstance(value, np.generic) else "float32", 0.0)
 

@@ -2,8 +2,10 @@
 
 import functools
 import inspect
+import math
 import types
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from inspect import Parameter
 from typing import Any
 
 from autotuned._native.tunable_call import TunableCall
@@ -49,6 +51,9 @@ def tunable(
     for name, given in (("key", key), ("valid", valid)):
         if given is not None and not callable(given):
             raise ArgumentTypeError(f"{name} is {given!r}; pass a function of the call's arguments")
+    for name, listed in (("configs", configs), ("mutates", [] if isinstance(mutates, int) else mutates)):
+        if not isinstance(listed, Iterable):
+            raise ArgumentTypeError(f"{name} is {listed!r}; pass a list")
     if time_limit_s is not None and not fields.real("time_limit_s", time_limit_s) > 0:
         raise ArgumentError(f"time_limit_s is {time_limit_s}; pass a positive number of seconds, or None")
     named, group = _named(configs), identity.storable("group", group)
@@ -57,14 +62,18 @@ def tunable(
 
 
 def _named(configs: Iterable[Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
-    named = {}
+    named: dict[str, dict[str, Any]] = {}
+    spelled: dict[str, list[str]] = {}
     for count, config in enumerate(configs, 1):
         if not isinstance(config, Mapping) or not all(isinstance(name, str) for name in config):
             raise ArgumentTypeError(f"configs holds {config!r}; each must be a dict of keyword arguments")
         if count > _MOST_CONFIGS:
             raise ArgumentError(f"configs has more than {_MOST_CONFIGS} entries; pass a sample of them")
         words = [f"{name}={value!r}" for name, value in identity.storable("a config", config)]
-        named[f"{FAMILY}/{','.join(words).replace(' ', '')}"] = dict(config)
+        label = f"{FAMILY}/{','.join(words).replace(' ', '')}"
+        if spelled.setdefault(label, words) != words:
+            raise ArgumentError(f"configs {named[label]} and {config} differ only in spaces; tell them apart otherwise")
+        named[label] = dict(config)
     if not named:
         raise ArgumentError("configs is empty; pass at least one dict of keyword arguments")
     return named
@@ -72,13 +81,24 @@ def _named(configs: Iterable[Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
 
 def _places(function: Callable[..., Any], mutates: Iterable[str | int]) -> frozenset[str | int]:
     """Each mutated argument by name and by position, since a call may pass it either way."""
-    parameters = list(inspect.signature(function).parameters.values())
+    parameters = inspect.signature(function).parameters
+    kinds = {parameter.kind for parameter in parameters.values()}
+    names = [name for name, p in parameters.items() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    more_positions, more_names = Parameter.VAR_POSITIONAL in kinds, Parameter.VAR_KEYWORD in kinds
+    positional = [name for name in names if not (more_positions and parameters[name].kind == Parameter.KEYWORD_ONLY)]
     places: set[str | int] = set()
     for wanted in mutates:
-        found = [(at, parameter) for at, parameter in enumerate(parameters) if wanted in (at, parameter.name)]
-        if not found:
-            raise ArgumentError(f"mutates has {wanted!r}; name one of {', '.join(p.name for p in parameters)}")
-        places |= {found[0][0], found[0][1].name}
+        if found := next((pair for pair in enumerate(positional) if wanted in pair), None):
+            places.update(found)
+        elif (isinstance(wanted, int) and wanted >= 0 and more_positions) or (
+            isinstance(wanted, str) and (wanted in names or (more_names and wanted not in parameters))
+        ):
+            places.add(wanted)
+        else:
+            raise ArgumentError(
+                f"mutates has {wanted!r}, which is no single argument of {function.__name__}({', '.join(parameters)}); "
+                "give each array's own name or position"
+            )
     return frozenset(places)
 
 
@@ -100,6 +120,7 @@ class Tunable(TunableCall):
         functools.update_wrapper(self, function)
         self.variants = {name: functools.partial(function, **config) for name, config in configs.items()}
         self.time_limit_s = time_limit_s
+        self._tuned_names = frozenset().union(*configs.values())
         self._function, self._group, self._valid = function, group, valid
         self._version, self._mutates = identity.storable("version", version), _places(function, mutates)
 
@@ -122,6 +143,8 @@ class Tunable(TunableCall):
         return self._valid is None or self._valid(*call.args, **call.kwargs, **self.variants[name].keywords)
 
     def resolve(self, signature: Hashable, key: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if given := self._tuned_names.intersection(kwargs):
+            raise ArgumentTypeError(f"{min(given)} is set by the configs; leave it out of the call")
         call, epoch = Arguments(args, kwargs, self._mutates), TABLE.epoch
         entry = tuner().entry(self._subject(identity.storable("the key", key), call))
         subject = entry.subject
@@ -129,8 +152,10 @@ class Tunable(TunableCall):
         subject.current.call = call
         try:
             hit, settled = tuner().attend(entry)
-            if entry.failure and not entry.stored.record:
-                raise BackendError(entry.failure)
+            # A search that was only short of memory is put off, and the default runs meanwhile.
+            if (failure := entry.failure) and entry.retry_at == math.inf and not entry.stored.record:
+                entry.failure, entry.retry_at = None, 0.0  # the fault may lie in one call's values
+                raise BackendError(failure)
             subject.keep(call if tuner().will_search(entry) else None)
             with entry.lock:
                 running = entry.choose()

@@ -33,6 +33,8 @@ def _plain(what: str, value: object, depth: int) -> Any:
         return float(value)
     if isinstance(value, str | np.dtype) or type(value).__name__ == "dtype":
         return str(value)
+    if isinstance(value, type) and issubclass(value, np.generic):
+        return value.__name__
     if isinstance(value, Mapping) and depth:
         return tuple(sorted((_plain(what, item, depth) for item in value.items()), key=repr))
     if isinstance(value, list | tuple) and depth:

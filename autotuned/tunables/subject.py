@@ -1,5 +1,6 @@
 """A user's function on one key, as the tuner sees it."""
 
+import contextlib
 import threading
 from collections.abc import Collection
 from typing import TYPE_CHECKING
@@ -9,7 +10,7 @@ from autotuned.backends.plan import Artifacts
 from autotuned.cache.key import Key
 from autotuned.control.policy import TuningPolicy
 from autotuned.control.subject import Loaded, Subject
-from autotuned.errors import BackendError
+from autotuned.errors import BackendError, OutOfMemory
 from autotuned.ops.captions import caption
 from autotuned.search.choice import is_banned
 from autotuned.search.contest import PendingSearch, Terms
@@ -37,7 +38,8 @@ class FunctionSubject(Subject):
         return bool(getattr(self.current, "call", None) or self._kept)
 
     def keep(self, call: Arguments | None) -> None:
-        self._kept = call and (self._kept or call.detached())
+        with contextlib.suppress(OutOfMemory):  # a later call may find room
+            self._kept = call and (self._kept or call.detached())
 
     def load(self, name: str, artifacts: Artifacts) -> Loaded:
         if name not in self.owner.variants:

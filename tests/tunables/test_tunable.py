@@ -1,3 +1,5 @@
+import dataclasses
+import functools
 import subprocess
 import sys
 import time
@@ -101,6 +103,44 @@ def test_arguments_changed_in_place_are_changed_once(zeros, training):
     assert not any(reasons().values())
 
 
+def test_mutates_reaches_into_variable_arguments():
+    def add(*values, last, step, **others):
+        for total in (values[2], last, others["extra"]):
+            total += values[1]
+
+    tune = functools.partial(at.tunable, group="add", configs=[{"step": 1}, {"step": 2}])
+    totals = np.zeros((3, 2))
+    tune(mutates=[2, "last", "extra"])(add)(None, 1, totals[0], last=totals[1], extra=totals[2])
+    assert (totals == 1).all()
+    assert searches() == 1
+    for several in ("values", "others"):
+        with pytest.raises(at.ArgumentError, match=f"mutates has '{several}'.*own name or position"):
+            tune(mutates=several)(add)
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_the_default_runs_when_there_is_no_memory_for_a_search(training):
+    endless = np.lib.stride_tricks.as_strided(np.zeros(1), (2**55,), (0,))
+    if training:
+        at.step()
+    tuned = at.tunable(group="g", configs=DELAYS, mutates="x")(lambda x, delay: delay)
+    assert [tuned(endless), tuned(endless)] == [DELAYS[0]["delay"]] * 2
+    at.step()
+    assert searches() == 0
+
+
+def test_a_call_may_not_set_what_the_configs_do():
+    with pytest.raises(at.ArgumentTypeError, match="delay is set by the configs"):
+        at.tunable(group="g", configs=DELAYS)(double)(X, delay=0)
+    assert searches() == 0
+
+
+def test_results_in_a_dataclass_are_compared():
+    result = dataclasses.make_dataclass("Result", ["values"])
+    at.tunable(group="g", configs=[{"n": 1}, {"n": 2}])(lambda x, n: result(n * x))(X)
+    assert "disagrees" in reasons()["config/n=2"]
+
+
 def test_configs_that_raise_disagree_or_are_invalid_are_rejected_with_the_reason():
     @at.tunable(group="g", configs=[{"mode": m} for m in range(5)], valid=lambda x, mode: mode != 0)
     def kernel(x, *, mode):
@@ -127,6 +167,17 @@ def test_when_all_are_rejected_the_error_lists_why():
         kernel(X)
 
 
+def test_one_call_with_bad_values_does_not_fail_the_next():
+    @at.tunable(group="g", configs=[{"n": 1}, {"n": 2}])
+    def factor(x, *, n):
+        return np.linalg.cholesky(x)
+
+    with pytest.raises(at.Error, match="not positive definite"):
+        factor(-np.eye(2))
+    assert (factor(np.eye(2)) == np.eye(2)).all()
+    assert searches() == 1
+
+
 def test_a_time_limit_samples_a_large_space():
     configs = [{"delay": 0.01 + index * 1e-6} for index in range(1000)]
     at.tunable(group="g", configs=configs, time_limit_s=0.2)(double)(X)
@@ -138,6 +189,8 @@ def test_keys_may_be_lists_and_dtypes_but_not_objects():
     listed(X)
     listed(X)
     assert searches() == 1
+    at.tunable(group="g", configs=[{"dtype": np.float32}])(lambda x, dtype: x.astype(dtype))(X)
+    assert "config/dtype='float32'" in at.choices().values()
     with pytest.raises(TypeError, match="the key holds a ndarray"):
         at.tunable(group="g", configs=DELAYS, key=lambda x: x)(double)(X)
 
@@ -147,6 +200,9 @@ def test_keys_may_be_lists_and_dtypes_but_not_objects():
     [
         ({"group": "conv"}, "group"),
         ({"configs": []}, "configs"),
+        ({"configs": None}, "configs"),
+        ({"configs": [{"delay": "a b"}, {"delay": "ab"}]}, "differ only in spaces"),
+        ({"mutates": None}, "mutates"),
         ({"configs": [32]}, "configs"),
         ({"configs": [{"delay": object()}]}, "config"),
         ({"mutates": ["y"]}, "mutates"),
