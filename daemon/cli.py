@@ -72,5 +72,7 @@ def main(verb: str | None, remote: str | None, as_json: bool, **options: Any) ->
         _run(verb, remote, Options(idle_exit_s=None, **options), as_json)
     except ArgumentError as error:
         raise click.UsageError(str(error)) from None
+    except BrokenPipeError:
+        raise  # as after `| head`, which click passes over in silence
     except (Error, OSError) as error:
         raise click.ClickException(str(error)) from None
