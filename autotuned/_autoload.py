@@ -9,7 +9,7 @@ _SWITCHES = ("FLAGS_use_autotune", "AUTOTUNED_SNAPSHOT", "AUTOTUNED_FROZEN")
 
 def autoload() -> None:
     try:
-        if any(settings.get(name) for name in _SWITCHES):
+        if any(settings.peek(name) for name in _SWITCHES):
             from autotuned.torch.dropin import install
 
             install()

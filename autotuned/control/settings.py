@@ -99,10 +99,15 @@ def _parse_setting(name: str, value: Any) -> Any:
     return default if value is None or (isinstance(value, str) and not value.strip()) else parse(name, value, parser)
 
 
+def peek(name: str) -> Any:
+    """What `get` would return now, leaving the program free to set the variable later."""
+    return _values[name] if name in _values else _parse_setting(name, os.environ.get(name))
+
+
 def get(name: str) -> Any:
     """What `update` set, else what the environment said when the setting was first needed."""
     if name not in _values:
-        _values[name] = _parse_setting(name, os.environ.get(name))
+        _values[name] = peek(name)
     return _values[name]
 
 

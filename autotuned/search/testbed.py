@@ -74,6 +74,7 @@ class Testbed(contextlib.ExitStack):
     def reserve_workspace(self, nbytes: int) -> None:
         self._workspace = self._allocate(nbytes + 2 * _GUARD_BYTES) + _GUARD_BYTES
 
+    @np.errstate(all="ignore")  # the program may have asked NumPy to raise on underflow
     def load(self, check: Check) -> None:
         rng = np.random.default_rng(0)
         self._scalars = check.scalars
@@ -99,6 +100,7 @@ class Testbed(contextlib.ExitStack):
         for _, guard in self._guards(plan):
             self._device.fill(guard, _GUARD, _GUARD_BYTES)
 
+    @np.errstate(all="ignore")
     def fault(self, plan: Plan) -> str | None:
         """What is wrong with the results of the one run since `reset`."""
         device = self._device

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import numpy as np
 import pytest
 
 import autotuned as at
@@ -104,6 +105,11 @@ def test_a_guess_of_a_suspect_kind_is_checked_before_it_runs(offer):
     family = offer(Offer("f", wrong=(FAULTS["far-end"][0],), right=(RIGHT,)))
     family.guesses = lambda task: [Candidate(detail, suspect=True) for detail in family.plans]
     assert (choice(), searches()) == ("f/right", 0)
+
+
+def test_a_program_may_have_numpy_raise_on_underflow():
+    with np.errstate(all="raise"):
+        assert at.Handle("cpu").find(at.ConvProblem(input=(8, 16, 24, 24), weight=(8, 16, 3, 3), dtype="float16"))
 
 
 def test_each_fault_is_rejected_with_its_reason(offer):

@@ -121,3 +121,14 @@ def test_the_ddp_example_shares_its_searches_and_then_has_none():
         searches.append(sum(int(rank[2].replace("none", "0")) for rank in ranks))
         assert float(ended.stdout.split()[-1]) < 0.2
     assert searches == [14, 0]
+
+
+def test_the_variable_may_be_set_for_our_own_operators_after_pytorchs_import():
+    program = """
+import os, torch
+os.environ["FLAGS_use_autotune"] = "1"
+import autotuned as at
+at.conv(torch.ones(1, 1, 4), torch.ones(1, 1, 3))
+print(at.autotune_status()["searches"])
+"""
+    assert python("-c", program).stdout == "1\n"
