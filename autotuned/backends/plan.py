@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Protocol
 from autotuned.cache.record import UNLIMITED
 from autotuned.control.policy import TuningPolicy
 from autotuned.errors import BackendError
+from autotuned.ops.layout import ceil_div
 from autotuned.ops.problem import Computation, Scalars
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ WORKSPACE_ALIGNMENT = 256
 
 def aligned(nbytes: int) -> int:
     """The room that `nbytes` take in a workspace, so that what follows them is aligned too."""
-    return -(-nbytes // WORKSPACE_ALIGNMENT) * WORKSPACE_ALIGNMENT
+    return ceil_div(nbytes, WORKSPACE_ALIGNMENT) * WORKSPACE_ALIGNMENT
 
 
 def unpack_artifact(packed: bytes) -> bytes:

@@ -11,6 +11,10 @@ _IS_CHANNELS_LAST = {name: last for names in _NAMES.values() for name, last in z
 _IS_CHANNELS_LAST |= {"NC": False, "NCL": False, "NLC": True}
 
 
+def ceil_div(size: int, part: int) -> int:
+    return -(-size // part)
+
+
 def layout_name(ndim: int, channels_last: bool) -> str:
     return _NAMES[ndim][channels_last]
 

@@ -21,7 +21,7 @@ from dataclasses import dataclass
 from autotuned.errors import BackendError
 from autotuned.ops.convolution import Convolution
 from autotuned.ops.dtypes import ITEMSIZE
-from autotuned.ops.layout import Shape
+from autotuned.ops.layout import Shape, ceil_div
 from autotuned.rewrites.packing import Packing, Part
 
 KEEP, UNROLL, JOIN = "k", "u", "j"
@@ -172,7 +172,7 @@ def _fold_axis(conv: Convolution, axis: int, how: str) -> _Fold:
         return _Fold(Part(axis, size), Part(axis, taps), Part(axis, positions), geometry=(stride, padding, dilation))
     if how == UNROLL:
         return _Fold(
-            x=Part(axis, positions, stride, cover=-(-(size + padding) // stride)),
+            x=Part(axis, positions, stride, cover=ceil_div(size + padding, stride)),
             w=Part(axis, 1),
             y=Part(axis, positions),
             x_channel=Part(axis, taps, dilation if taps > 1 else 1, cover=stride),
@@ -181,14 +181,14 @@ def _fold_axis(conv: Convolution, axis: int, how: str) -> _Fold:
         )
     joined = int(how.removeprefix(JOIN))
     block, reach = joined * stride, (joined - 1) * stride + taps
-    new_taps, new_positions = -(-reach // block), -(-positions // joined)
+    new_taps, new_positions = ceil_div(reach, block), ceil_div(positions, joined)
     if how.startswith(JOIN):
         y = Part(axis, new_positions, joined)
         return _Fold(Part(axis, size), Part(axis, reach), y, joined=joined, geometry=(block, padding, 1))
     # The filter's spare taps go in front as far as that aligns the blocks, which lets the copies move wider units.
     spare = max(range(new_taps * block - reach + 1), key=lambda extra: math.gcd(padding + extra, 8))
     return _Fold(
-        x=Part(axis, new_positions + new_taps - 1, block, cover=-(-(size + padding + spare) // block)),
+        x=Part(axis, new_positions + new_taps - 1, block, cover=ceil_div(size + padding + spare, block)),
         w=Part(axis, new_taps, block),
         y=Part(axis, new_positions, joined),
         x_channel=Part(axis, block),

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from autotuned.backends.sequence import Place
 from autotuned.ops.convolution import BIAS, Convolution, Epilogue
+from autotuned.ops.layout import ceil_div
 from autotuned.ops.matmul_problem import MatmulProblem
 from autotuned.rewrites.folding import UNROLL, Folding, mirror_image, vector
 from autotuned.rewrites.recipe import Recipe, Rewrite
@@ -133,7 +134,7 @@ def _sliced(conv: Convolution, form: str) -> Iterator[str]:
     yield form
     positions = _positions(conv)
     if conv.direction == "backward_weight" and positions >= _LONG_REDUCTION:
-        tiles = -(-conv.w[0] // 128) * -(-math.prod(conv.w[1:]) // 128)
+        tiles = ceil_div(conv.w[0], 128) * ceil_div(math.prod(conv.w[1:]), 128)
         slices = max((count for count in range(1, _MOST_SLICES // tiles + 1) if positions % count == 0), default=1)
         if slices > 2:
             yield f"{form}.s{slices}"

@@ -10,6 +10,7 @@ from autotuned.backends.sequence import Place, PlanSequence
 from autotuned.errors import BackendError, DeviceLost
 from autotuned.ops.convolution import FIRST, OUT, SECOND, Convolution
 from autotuned.ops.dtypes import ITEMSIZE
+from autotuned.ops.layout import ceil_div
 from autotuned.ops.rearrange import Total
 from autotuned.rewrites import inner
 from autotuned.rewrites.recipe import Rewrite
@@ -85,7 +86,7 @@ class BatchSplit(Family):
                     others.append(rest := inner.first_guess(_sliced(task, conv, left)))
                     suffix = f"/rest/{rest and rest.detail}"
                 if conv.direction == "backward_weight":
-                    others.append(inner.first_guess(inner.posed(task, _total(conv, -(-conv.x[0] // images)))))
+                    others.append(inner.first_guess(inner.posed(task, _total(conv, ceil_div(conv.x[0], images)))))
                 if all(others):
                     compiles = any(other and other.compiles for other in others)
                     for core in offer(families, _sliced(task, conv, images)):
@@ -113,8 +114,8 @@ def _slice_sizes(task: Task, conv: Convolution, wanted: int) -> list[int]:
     sizes = set()
     for most in mosts:
         if step <= most < batch:
-            slices = -(-batch // (most - most % step))
-            sizes.add(-(-batch // (slices * step)) * step)
+            slices = ceil_div(batch, most - most % step)
+            sizes.add(ceil_div(batch, slices * step) * step)
     return sorted(sizes, reverse=True)
 
 

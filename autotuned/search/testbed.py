@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from autotuned.backends.device import Device
-from autotuned.backends.plan import WORKSPACE_ALIGNMENT, Plan
+from autotuned.backends.plan import WORKSPACE_ALIGNMENT, Plan, aligned
 from autotuned.errors import OutOfMemory
 from autotuned.ops.dtypes import Array, decode, encode
 from autotuned.ops.problem import Check, Expected, Operand, Problem
@@ -51,10 +51,6 @@ class _Pattern:
             done += more
 
 
-def _aligned(nbytes: int) -> int:
-    return -(-nbytes // WORKSPACE_ALIGNMENT) * WORKSPACE_ALIGNMENT
-
-
 class Testbed(contextlib.ExitStack):
     """One problem's operands and a workspace, between guard bytes, freed on exit."""
 
@@ -63,13 +59,11 @@ class Testbed(contextlib.ExitStack):
         self._problem, self._device, self._lender = problem, device, lender
         self._operands = {slot: operand for slot, operand in enumerate(problem.operands) if operand}
         self._workspace = 0
-        address = self._allocate(
-            sum(_aligned(operand.nbytes) + 2 * _GUARD_BYTES for operand in self._operands.values())
-        )
+        address = self._allocate(sum(aligned(operand.nbytes) + 2 * _GUARD_BYTES for operand in self._operands.values()))
         self._pointers = [0] * len(problem.operands)
         for slot, operand in self._operands.items():
             self._pointers[slot] = address + _GUARD_BYTES
-            address += _aligned(operand.nbytes) + 2 * _GUARD_BYTES
+            address += aligned(operand.nbytes) + 2 * _GUARD_BYTES
 
     def reserve_workspace(self, nbytes: int) -> None:
         self._workspace = self._allocate(nbytes + 2 * _GUARD_BYTES) + _GUARD_BYTES
@@ -143,6 +137,6 @@ class Testbed(contextlib.ExitStack):
                 raise
             address, owner = self._lender(nbytes + WORKSPACE_ALIGNMENT)
             self.callback(lambda _: None, owner)
-            return _aligned(address)
+            return aligned(address)
         self.callback(self._device.free, address)
         return address

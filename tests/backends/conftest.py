@@ -19,3 +19,10 @@ def any_device(request, monkeypatch, tmp_path_factory):
         rocm.select(monkeypatch, rocm.compiled(tmp_path_factory))
         return get_device("rocm:0")
     return get_device(request.param)
+
+
+@pytest.fixture(scope="session")
+def nvidia_gpu():
+    if (best := present_devices(most=1)[0]).name != "cuda:0":
+        pytest.skip("needs an NVIDIA GPU")
+    return best

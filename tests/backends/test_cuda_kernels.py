@@ -16,8 +16,6 @@ from autotuned.backends.cuda.kernels.direct import DirectFamily
 from autotuned.backends.cuda.kernels.divisor import Divisor
 from autotuned.backends.cuda.kernels.finish import FinishFamily
 from autotuned.backends.plan import Task
-from autotuned.backends.registry import get_device
-from autotuned.errors import ArgumentError, BackendError
 from autotuned.ops.batch_norm_problem import BatchNormProblem
 from autotuned.ops.convolution import ACTIVATIONS, DIRECTIONS, OUT, Epilogue
 from autotuned.ops.dtypes import decode
@@ -42,17 +40,13 @@ BATCH_NORM_SHAPES = {
 
 
 @pytest.fixture(scope="module")
-def device():
-    try:
-        device = get_device("cuda:0")
-    except (ArgumentError, BackendError):
-        pytest.skip("needs an NVIDIA GPU")
+def device(nvidia_gpu):
     # Compiling is most of these tests' time, so it is done on threads first.
     shapes = [(2, 8), (3, 1), (2, 1, 1024)]
     problems = [BatchNormProblem(input=shape, dtype=dtype) for shape in shapes for dtype in DTYPES]
     with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda problem: plans(BatchNormFamily, device, problem), problems))
-    return device
+        list(pool.map(lambda problem: plans(BatchNormFamily, nvidia_gpu, problem), problems))
+    return nvidia_gpu
 
 
 @pytest.fixture(scope="module")

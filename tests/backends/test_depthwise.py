@@ -10,8 +10,7 @@ from autotuned.backends.cuda.kernels.depthwise import pixels, planes
 from autotuned.backends.cuda.kernels.depthwise.family import DepthwiseFamily
 from autotuned.backends.cuda.kernels.depthwise.sweep import Sweep
 from autotuned.backends.plan import Task
-from autotuned.backends.registry import get_device
-from autotuned.errors import ArgumentError, BackendError
+from autotuned.errors import BackendError
 from autotuned.ops.convolution import DIRECTIONS, Convolution, Epilogue
 from tests.support.plans import random_case, run_plan
 from tests.support.problems import pick
@@ -30,14 +29,10 @@ SHAPES = [(67, 9, 7, 7), (41, 1, 13, 14), (2, 67, 6, 13), (3, 2, 101, 97)]
 
 
 @pytest.fixture(scope="module")
-def device():
+def device(nvidia_gpu):
     """Planned for as if it were small, so that blocks loop over tensors that are quick to check."""
-    try:
-        device = get_device("cuda:0")
-    except (ArgumentError, BackendError):
-        pytest.skip("needs an NVIDIA GPU")
-    small = copy.copy(device)
-    small.modules, small.processors = device.modules, 1
+    small = copy.copy(nvidia_gpu)
+    small.modules, small.processors = nvidia_gpu.modules, 1
     return small
 
 

@@ -16,6 +16,7 @@ from autotuned.errors import BackendError
 from autotuned.ops.convolution import Epilogue
 from autotuned.ops.dtypes import accumulator
 from autotuned.ops.finish import Finish
+from autotuned.ops.layout import ceil_div
 from autotuned.ops.matmul_problem import MatmulProblem
 from autotuned.ops.problem import Scalars
 
@@ -135,7 +136,7 @@ def _allowed_reductions(problem: MatmulProblem, deterministic: bool) -> int:
 
 def _splits(gemm: Gemm, suggested: Sequence[Config], processors: int) -> list[Config]:
     """For a long sum with a small result: each kind of kernel, in enough parts to fill the device once or thrice."""
-    tiles = gemm.batch * -(-gemm.left.rows // _USUAL_TILE) * -(-gemm.right.columns // _USUAL_TILE)
+    tiles = gemm.batch * ceil_div(gemm.left.rows, _USUAL_TILE) * ceil_div(gemm.right.columns, _USUAL_TILE)
     if 2 * tiles > processors or gemm.left.columns < 4 * _SHORTEST_PART:
         return []
     leaders: dict[int, Config] = {}

@@ -8,7 +8,7 @@ from autotuned.backends.cuda.modules import KernelPlan, Source, constant, pointe
 from autotuned.backends.plan import Artifacts, Candidate, Family, Plan, Task
 from autotuned.errors import BackendError
 from autotuned.ops.convolution import FIRST, OUT, SECOND, Convolution
-from autotuned.ops.layout import Shape
+from autotuned.ops.layout import Shape, ceil_div
 
 if TYPE_CHECKING:
     from autotuned.backends.cuda.device import CudaDevice
@@ -38,7 +38,7 @@ class DirectFamily(Family):
         if conv.direction == "backward_weight":
             blocks = math.prod(conv.w)
         else:
-            blocks = -(-math.prod(conv.y if conv.direction == "forward" else conv.x) // _THREADS)
+            blocks = ceil_div(math.prod(conv.y if conv.direction == "forward" else conv.x), _THREADS)
         grid = [min(blocks, _MOST_BLOCKS_A_PROCESSOR * self._device.processors)]
         geometry = _geometry(conv)
         arguments = [*map(pointer, (FIRST, SECOND, OUT)), constant((ctypes.c_int64 * len(geometry))(*geometry))]

@@ -2,6 +2,8 @@
 
 import ctypes
 
+from autotuned.ops.layout import ceil_div
+
 
 class Divisor(ctypes.Structure):
     """As in divisor.cuh."""
@@ -11,4 +13,4 @@ class Divisor(ctypes.Structure):
     def __init__(self, value: int) -> None:
         # Granlund and Montgomery's method: exact for every dividend below 2^63.
         shift = (value - 1).bit_length()
-        super().__init__(value, -(-(1 << (63 + shift)) // value), shift)
+        super().__init__(value, ceil_div(1 << (63 + shift), value), shift)

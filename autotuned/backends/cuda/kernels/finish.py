@@ -11,6 +11,7 @@ from autotuned.errors import BackendError
 from autotuned.ops.convolution import BIAS, OUT, SIDE_INPUT
 from autotuned.ops.dtypes import ITEMSIZE
 from autotuned.ops.finish import Finish
+from autotuned.ops.layout import ceil_div
 
 if TYPE_CHECKING:
     from autotuned.backends.cuda.device import CudaDevice
@@ -47,7 +48,7 @@ class FinishFamily(Family):
             constant(ctypes.c_int(_ACTIVATIONS.index(finish.epilogue.activation))),
             *map(scalar, range(3)),
         ]
-        blocks = -(-size * ITEMSIZE[finish.dtype] // (_THREADS * _BYTES_A_THREAD))
+        blocks = ceil_div(size * ITEMSIZE[finish.dtype], _THREADS * _BYTES_A_THREAD)
         module = self._device.modules.load(_source(finish), artifacts)
         return KernelPlan(module, [module.launch("finish", [blocks], [_THREADS], arguments)])
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from autotuned.ops.batch_norm_problem import BatchNormProblem
 from autotuned.ops.dtypes import ITEMSIZE, accumulator
+from autotuned.ops.layout import ceil_div
 
 # As in kernels.cu, whose registers leave room for at least this many threads on a multiprocessor.
 _MOST_THREADS = 512
@@ -19,10 +20,6 @@ _L1_RESERVE = 32 * 1024
 _DRIVER_SHARED_BYTES = 1024
 # A block gets through this much input in about the time that a second launch takes.
 _BYTES_WORTH_A_LAUNCH = 128 * 1024
-
-
-def _ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
 
 
 @dataclass(frozen=True)
@@ -54,7 +51,7 @@ class Tiling:
 
     @property
     def tiles(self) -> int:
-        return _ceil_div(self.problem.input[1], self.tile_channels)
+        return ceil_div(self.problem.input[1], self.tile_channels)
 
     @property
     def tile_columns(self) -> int:
@@ -76,7 +73,7 @@ class Tiling:
     @property
     def batches(self) -> int:
         """The most that a thread loads."""
-        return _ceil_div(self.items * _inputs(self.problem), self.stride * _LOADS_IN_FLIGHT)
+        return ceil_div(self.items * _inputs(self.problem), self.stride * _LOADS_IN_FLIGHT)
 
     @property
     def batch_bytes(self) -> int:
@@ -131,7 +128,7 @@ def _channels_last_tiles(problem: BatchNormProblem) -> list[Tiling]:
         walk, width, spans = "elements", 1, (64, 256, 16)
     tiles = []
     for span in (*spans, 2, 1):
-        columns = _ceil_div(channels // width, _ceil_div(channels // width, span))
+        columns = ceil_div(channels // width, ceil_div(channels // width, span))
         columns += columns % 2 if 1 < columns < channels // width else 0  # whole 32-byte sectors
         tiles.append(Tiling(problem, walk, 1, tile_channels=columns * width))
     return tiles
@@ -170,7 +167,7 @@ def _split(tile: Tiling, processors: int, threads: int, waves: int = 1) -> Tilin
 
 def _holding(tile: Tiling, processors: int, shared_bytes: int) -> Tiling:
     """With as many batches held as fit in a block's share of a multiprocessor."""
-    neighbours = min(_MOST_THREADS // tile.threads, _ceil_div(tile.tiles, processors))
+    neighbours = min(_MOST_THREADS // tile.threads, ceil_div(tile.tiles, processors))
     share = (shared_bytes - _L1_RESERVE) // (1 if tile.across else neighbours) - _DRIVER_SHARED_BYTES
     fitting = (share - tile.shared_bytes(sums=True)) // tile.batch_bytes
     return dataclasses.replace(tile, held=max(0, min(fitting, tile.batches - 1)))
@@ -191,8 +188,8 @@ def _whole_tilings(tiles: list[Tiling], processors: int, shared_bytes: int) -> I
 
 def _cooperative(tile: Tiling, least_parts: int, processors: int, shared_bytes: int) -> Tiling:
     """At most one block for each multiprocessor, with as many tiles at a time as leave each its parts."""
-    turns = _ceil_div(tile.tiles, max(1, processors // least_parts))
-    across = _ceil_div(tile.tiles, turns)
+    turns = ceil_div(tile.tiles, max(1, processors // least_parts))
+    across = ceil_div(tile.tiles, turns)
     parts = max(1, min(processors // across, 2 * tile.batches - 1))
     return _holding(dataclasses.replace(tile, across=across, parts=parts), processors, shared_bytes)
 
@@ -203,7 +200,7 @@ def _cooperative_tilings(tiles: list[Tiling], processors: int, shared_bytes: int
     near = _holding(dataclasses.replace(first, across=1), processors, shared_bytes).held + 1
     in_l2 = l2_bytes // (processors * first.batch_bytes)
     depths = (near, near + in_l2 // 2, first.batches)
-    listed = [_cooperative(first, _ceil_div(first.batches, depth), processors, shared_bytes) for depth in depths]
+    listed = [_cooperative(first, ceil_div(first.batches, depth), processors, shared_bytes) for depth in depths]
     if first.tiles * first.tile_bytes <= l2_bytes // 2:
         # Merging is then much of the time, and narrower tiles have less of it.
         narrower = [tile for tile in tiles if tile.tiles > first.tiles][:1]

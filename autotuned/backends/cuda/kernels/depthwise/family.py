@@ -4,11 +4,12 @@ import ctypes
 from typing import TYPE_CHECKING
 
 from autotuned.backends.cuda.kernels.depthwise import pixels, planes
-from autotuned.backends.cuda.kernels.depthwise.sweep import KERNEL, WARP, Config, Sweep, ceil_div
+from autotuned.backends.cuda.kernels.depthwise.sweep import KERNEL, WARP, Config, Sweep
 from autotuned.backends.cuda.modules import KernelPlan, constant, pointer, workspace_at
 from autotuned.backends.plan import Artifacts, Candidate, Family, Plan, Task
 from autotuned.errors import BackendError
 from autotuned.ops.convolution import BIAS, FIRST, OUT, SECOND
+from autotuned.ops.layout import ceil_div
 
 if TYPE_CHECKING:
     from autotuned.backends.cuda.device import CudaDevice

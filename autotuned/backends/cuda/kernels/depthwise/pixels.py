@@ -9,12 +9,12 @@ from autotuned.backends.cuda.kernels.depthwise.sweep import (
     Config,
     Launch,
     Sweep,
-    ceil_div,
     even_share,
     integers,
     round_up,
 )
 from autotuned.backends.cuda.modules import Module
+from autotuned.ops.layout import ceil_div
 
 _SECTOR_BYTES, _LINE_BYTES = 32, 128
 _MOST_GRID_HEIGHT = 0xFFFF

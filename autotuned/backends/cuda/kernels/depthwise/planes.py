@@ -11,13 +11,13 @@ from autotuned.backends.cuda.kernels.depthwise.sweep import (
     Config,
     Launch,
     Sweep,
-    ceil_div,
     even_share,
     integers,
     round_up,
 )
 from autotuned.backends.cuda.modules import Module
 from autotuned.errors import BackendError
+from autotuned.ops.layout import ceil_div
 
 _CHUNK_BYTES = 16
 _MOST_SHARED_BYTES = 56 * 1024  # four blocks on a large multiprocessor, and one on the smallest

@@ -9,6 +9,7 @@ from autotuned.backends.cuda.modules import Argument, Source, constant
 from autotuned.errors import BackendError
 from autotuned.ops.convolution import Convolution, Epilogue
 from autotuned.ops.dtypes import ITEMSIZE
+from autotuned.ops.layout import ceil_div
 from autotuned.ops.problem import Computation
 
 KERNEL = "depthwise"
@@ -24,10 +25,6 @@ _MOST_STRIDE = 3
 _MOST_PADDING = 64
 _MOST_CHANNELS = 1 << 20
 _MOST_COUNTED = 1 << 30
-
-
-def ceil_div(size: int, part: int) -> int:
-    return -(-size // part)
 
 
 def round_up(size: int, multiple: int) -> int:

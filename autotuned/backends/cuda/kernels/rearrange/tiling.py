@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from autotuned.backends.cuda.modules import Source
 from autotuned.ops.dtypes import ITEMSIZE
+from autotuned.ops.layout import ceil_div
 from autotuned.ops.rearrange import DESTINATION, SOURCE, Axis, Rearrange, Window
 
 # As in copy.cu.
@@ -71,11 +72,11 @@ class Tiling:
 
     @property
     def tiles_across(self) -> int:
-        return -(-_count(self.columns) // (self.lanes * self.stored))
+        return ceil_div(_count(self.columns), self.lanes * self.stored)
 
     @property
     def blocks(self) -> int:
-        return -(-_count(self.rows) // self.tile[0]) * self.tiles_across
+        return ceil_div(_count(self.rows), self.tile[0]) * self.tiles_across
 
     @property
     def shared_bytes(self) -> int:
@@ -99,7 +100,7 @@ class Tiling:
         def described(axis: Axis) -> _Axis:
             # As Divisor does, in 32 bits.
             shift = (axis.size - 1).bit_length()
-            division = axis.size, -(-(1 << (31 + shift)) // axis.size), shift
+            division = axis.size, ceil_div(1 << (31 + shift), axis.size), shift
             return _Axis(axis.source * itemsize, axis.destination * itemsize, *division, axis.filled, axis.steps)
 
         def edge(axes: Sequence[Axis], tile: int, scale: int) -> _Edge:
