@@ -24,10 +24,12 @@ import torch
 import torch.nn.functional as F
 
 import autotuned as at
+from autotuned.backends.plan import Task
 from autotuned.backends.registry import get_device
 from autotuned.control.ahead import tune_all
 from autotuned.control.subject import ProblemSubject
 from autotuned.control.tuner import tuner
+from autotuned.rewrites.offered import offered_families
 from autotuned.workloads.read import read_workloads
 from autotuned.workloads.workload import Options
 from tools import timing
@@ -73,12 +75,15 @@ def _floor_us(problem: at.ConvProblem) -> float:
 
 def _load_ms(problem: at.ConvProblem) -> Row:
     """From nothing to a plan: the look-up, and the building or loading."""
-    began = time.perf_counter()
-    entry = tuner().entry(ProblemSubject(problem, get_device("cuda:0")))
+    device, began = get_device("cuda:0"), time.perf_counter()
+    entry = tuner().entry(ProblemSubject(problem, device))
     tuner().attend(entry)
     running = entry.choose()
     load_ms = (time.perf_counter() - began) * 1e3
-    compiled = bool(getattr(running.run, "__self__").artifacts())  # noqa: B009
+    assert entry.stored.record
+    family, _, detail = running.name.partition("/")
+    (builder,) = (each for each in offered_families(device) if each.name == family)
+    compiled = bool(builder.build(Task(problem.computation, device), detail, entry.stored.record.artifacts).artifacts())
     return {"load_ms": load_ms, "compiled": compiled, "winner": running.name, "tuned": running.tuned}
 
 

@@ -36,9 +36,13 @@ class BatchSplit(Family):
         self._own, self._rewrites, self._all = families, rewrites, [*families, *rewrites]
 
     def candidates(self, task: Task) -> Iterator[Candidate]:
-        return self._offered(
-            task, self._rewrites, lambda families, part: inner.likeliest(families, part, _MOST_A_FAMILY)
-        )
+        def likeliest(families: Sequence[Family], part: Task) -> Iterator[Candidate]:
+            if families is self._own:
+                return inner.likeliest(families, part, _MOST_A_FAMILY)
+            # A rewrite has picked its likeliest already, and is not to be dropped because its copies compile.
+            return inner.leading(families[0], part, _MOST_A_FAMILY)
+
+        return self._offered(task, self._rewrites, likeliest)
 
     def guesses(self, task: Task) -> Iterator[Candidate]:
         return self._offered(task, (), inner.guessed)

@@ -39,7 +39,11 @@ def result_layout(
     if problem.direction != "forward" and backend.name.startswith("Cudnn"):
         # Here each gradient follows its own two operands, once they have been made dense.
         x = _dense(x, memory_format) if wants_dw else x
-        dy = _dense(stand_in("dy"), suggested(x, x))
+        dy, x_format = stand_in("dy"), suggested(x, x)
+        if problem.transposed:
+            dy = _dense(dy, x_format)
+        elif suggested(dy, dy) != x_format:  # `to`, unlike `contiguous`, also changes strides that fit both formats
+            dy = _formed(dy, x_format)
         memory_format = suggested(dy, w if problem.direction == "backward_data" else x)
     channels_last = memory_format != torch.contiguous_format
     out = problem.operands[OUT]
@@ -49,6 +53,8 @@ def result_layout(
 
 def _dense(tensor: Tensor, memory_format: torch.memory_format) -> Tensor:
     """A tensor with the strides of `tensor.contiguous(memory_format)`, and no memory."""
-    if tensor.is_contiguous(memory_format=memory_format):
-        return tensor
+    return tensor if tensor.is_contiguous(memory_format=memory_format) else _formed(tensor, memory_format)
+
+
+def _formed(tensor: Tensor, memory_format: torch.memory_format) -> Tensor:
     return torch.empty(tensor.shape, dtype=tensor.dtype, device="meta", memory_format=memory_format)

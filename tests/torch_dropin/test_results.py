@@ -61,13 +61,15 @@ def test_convolutions(device, rng, monkeypatch):
 
 
 def test_batch_norms(device, rng, monkeypatch):
-    taken = 0
+    # Under stock PyTorch, cuDNN's batch norm faults on misaligned tensors.
+    taken, odd = 0, "misaligned" if device == "cpu" else "first"
+    gradients = ("first", "last", "first", "last", odd, "every other", "axes reversed")
     for _ in range(150):
         shape = (rng.choice([2, 5]), rng.choice([1, 3, 8]), *rng.choice([1, 4], rng.integers(0, 4)))
         dtype = str(rng.choice(["float32", "float16", "bfloat16", "float64"]))
-        x, dy = drawn(rng, shape, dtype, device, ("first", "last")), drawn(rng, shape, dtype, device)
+        x, dy = drawn(rng, shape, dtype, device, ("first", "last")), drawn(rng, shape, dtype, device, gradients)
         wide, training = dtype if rng.random() < 0.1 or "64" in dtype else "float32", bool(rng.random() < 0.7)
-        weight, bias, mean, var = (drawn(rng, shape[1:2], wide, device, ("first", "misaligned")) for _ in range(4))
+        weight, bias, mean, var = (drawn(rng, shape[1:2], wide, device, ("first", odd)) for _ in range(4))
         affine, tracked = rng.random() < 0.8, not training or rng.random() < 0.8
 
         def passes(x=x, dy=dy, vectors=(weight, bias, mean, var), options=(affine, tracked, training)):
