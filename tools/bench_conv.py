@@ -24,7 +24,7 @@ import torch
 import torch.nn.functional as F
 
 import autotuned as at
-from autotuned.backends.plan import Task
+from autotuned.backends.plan import Artifacts, Task
 from autotuned.backends.registry import get_device
 from autotuned.control.ahead import tune_all
 from autotuned.control.subject import ProblemSubject
@@ -73,27 +73,40 @@ def _floor_us(problem: at.ConvProblem) -> float:
     return max(nbytes / timing.copy_bytes_per_us(), conv.flops / timing.flops_per_us(problem.dtype))
 
 
-def _load_ms(problem: at.ConvProblem) -> Row:
+def _load(problem: at.ConvProblem) -> Row:
     """From nothing to a plan: the look-up, and the building or loading."""
-    device, began = get_device("cuda:0"), time.perf_counter()
-    entry = tuner().entry(ProblemSubject(problem, device))
+    began = time.perf_counter()
+    entry = tuner().entry(ProblemSubject(problem, get_device("cuda:0")))
     tuner().attend(entry)
     running = entry.choose()
     load_ms = (time.perf_counter() - began) * 1e3
-    assert entry.stored.record
-    family, _, detail = running.name.partition("/")
-    (builder,) = (each for each in offered_families(device) if each.name == family)
-    compiled = bool(builder.build(Task(problem.computation, device), detail, entry.stored.record.artifacts).artifacts())
-    return {"load_ms": load_ms, "compiled": compiled, "winner": running.name, "tuned": running.tuned}
+    stored = entry.stored.record.artifacts if entry.stored.record else {}
+    return {"load_ms": load_ms, "winner": running.name, "tuned": running.tuned, "stored": stored}
 
 
-def _measure(mode: str, problem: at.ConvProblem, fused: bool) -> Row:
-    stock, ours = rival_calls(problem, fused)
-    run, row = (ours, _load_ms(problem)) if mode == "warm" else (stock, {})
+def _is_compiled(problem: at.ConvProblem, winner: str, stored: Artifacts) -> bool:
+    device, (name, _, detail) = get_device("cuda:0"), winner.partition("/")
+    (family,) = (family for family in offered_families(device) if family.name == name)
+    return bool(family.build(Task(problem.computation, device), detail, stored).artifacts())
+
+
+def _measure(run: timing.Run) -> Row:
     result: Any = run()
-    row |= {"sample": result.flatten()[:: result.numel() // 500 + 1].tolist()}
-    row |= {"us": timing.warm_device_us(run), "host_us": timing.host_us(run)}
-    return row | ({"floor_us": _floor_us(problem), "searches": at.autotune_status()["searches"]} if run is ours else {})
+    sample = result.flatten()[:: result.numel() // 500 + 1].tolist()
+    return {"sample": sample, "us": timing.warm_device_us(run), "host_us": timing.host_us(run)}
+
+
+def _measure_ours(cases: dict[str, at.ConvProblem], fused: bool) -> dict[str, Row]:
+    # A process's first call pays once for the daemon and cuDNN's start, which is no part of any plan.
+    tiny = torch.ones(1, 8, 8, 8, device="cuda")
+    at.conv(tiny, tiny)
+    at.set_flags({"FLAGS_use_autotune": True})
+    rows = {name: _load(problem) for name, problem in cases.items()}  # one after another, as in a job's first step
+    for problem, row in zip(cases.values(), rows.values(), strict=True):
+        row |= _measure(rival_calls(problem, fused)[1])
+        row["compiled"] = _is_compiled(problem, row["winner"], row.pop("stored"))
+        row |= {"floor_us": _floor_us(problem), "searches": at.autotune_status()["searches"]}
+    return rows
 
 
 def _work(mode: str, cases: dict[str, at.ConvProblem], fused: bool, path: Path) -> None:
@@ -103,13 +116,10 @@ def _work(mode: str, cases: dict[str, at.ConvProblem], fused: bool, path: Path) 
     began = time.perf_counter()
     if mode == "cold":
         list(tune_all(cases.values(), get_device("cuda:0")))
+    elif mode == "warm":
+        path.write_text(json.dumps(_measure_ours(cases, fused)))
     else:
-        if mode == "warm":
-            # A process's first call pays once for the daemon and cuDNN's start, which is no part of any plan.
-            tiny = torch.ones(1, 8, 8, 8, device="cuda")
-            at.conv(tiny, tiny)
-            at.set_flags({"FLAGS_use_autotune": True})
-        path.write_text(json.dumps({name: _measure(mode, problem, fused) for name, problem in cases.items()}))
+        path.write_text(json.dumps({name: _measure(rival_calls(case, fused)[0]) for name, case in cases.items()}))
     click.echo(f"{mode}: {time.perf_counter() - began:.1f} s", err=True)
 
 
