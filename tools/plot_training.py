@@ -39,12 +39,12 @@ def main(figures: Path, picture: Path) -> None:
     measured = json.loads(figures.read_text())
     rows = {case: measured[str(case)] for case in SUITES["batch 256"] if str(case) in measured}
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9}):
-        figure = Figure((8, 1 + 0.55 * len(rows)), layout="constrained")
+        figure = Figure((8, 1.2 + 0.55 * len(rows)), layout="constrained")
         steps, starts = figure.subplots(1, 2, width_ratios=(3, 2))
         _bars(steps, rows, list(_LABELS), "ms", 1)
         _bars(starts, {case: rows[case] for case in ON_A_FRESH_NODE if case in rows}, ["on", "ours"], "first_s", 1)
         steps.set_title("Training step, ms", loc="left")
-        starts.set_title("First step on a fresh node, s", loc="left")
+        starts.set_title("First step: fresh node, warm store, s", loc="left")
         figure.legend(*steps.get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
         figure.savefig(picture, metadata={"Date": None, "Creator": None} if picture.suffix == ".svg" else None)
 
