@@ -66,7 +66,7 @@ def _settings() -> Iterator[Finding]:
         if value := os.environ.get(name):
             yield Finding("Settings", name, "ok", str(remote_name(value)))
     if "FLAGS_use_autotune" not in os.environ:
-        cure = "jobs use stored winners but search nothing; set it to 1, or use `autotuned tune`"
+        cure = "PyTorch scripts run untouched, and our operators search nothing; set it to 1"
         yield Finding("Settings", "FLAGS_use_autotune", "absent", cure)
 
 

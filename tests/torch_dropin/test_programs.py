@@ -45,6 +45,12 @@ def test_the_variable_is_enough_and_later_runs_start_warm_with_the_same_bits(dev
     assert first.stdout == second.stdout
 
 
+def test_a_job_that_never_ran_its_winners_reports_no_saving():
+    one_step = TRAIN.format(device="cpu", forward="model").replace("range(3)", "range(1)")
+    line = python("-c", one_step, FLAGS_use_autotune="1").stderr
+    assert re.fullmatch(r"autotuned: 7 of 7 problems tuned \(7 searched here in [\d.]+ s\)\n", line)
+
+
 @pytest.mark.parametrize(
     ("value", "complaint"), [("", ""), ("off", ""), ("perhaps", "FLAGS_use_autotune is 'perhaps'")]
 )
