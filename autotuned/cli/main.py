@@ -1,6 +1,5 @@
 """The `autotuned` command. Each subcommand imports NumPy, rich or a backend only when it gets to need them."""
 
-import errno
 import io
 import sys
 from typing import Any
@@ -25,9 +24,9 @@ class _Commands(click.Group):
             fail(str(error), BAD_INPUT)
         except Error as error:
             fail(str(error), FAILED)
+        except BrokenPipeError:
+            raise  # as after `| head`, which click passes over in silence
         except OSError as error:
-            if error.errno == errno.EPIPE:  # as after `| head`, which click passes over in silence
-                raise
             fail(str(error), FAILED)
         except KeyboardInterrupt:
             ctx.exit(INTERRUPTED)

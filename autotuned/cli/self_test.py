@@ -19,7 +19,7 @@ from autotuned.rewrites.offered import offered_families
 from autotuned.search.choice import rank
 from autotuned.search.guess import guess
 from autotuned.search.search import search
-from autotuned.search.testbed import Testbed
+from autotuned.search.testbed import fault_of
 
 
 def findings(devices: Sequence[Device]) -> Iterator[Finding]:
@@ -81,10 +81,5 @@ def _verify(problem: Problem, device: Device, record: Record) -> str:
 
 
 def _check(problem: Problem, device: Device, title: str, plan: Plan) -> None:
-    with Testbed(problem, device, None) as testbed:
-        testbed.reserve_workspace(plan.workspace)
-        testbed.load(problem.checks()[-1])
-        testbed.reset(plan)
-        testbed.runner(plan)()
-        if fault := testbed.fault(plan):
-            raise BackendError(f"{title} is wrong: {fault}")
+    if fault := fault_of(problem, device, plan):
+        raise BackendError(f"{title} is wrong: {fault}")

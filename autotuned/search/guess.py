@@ -7,7 +7,7 @@ from autotuned.backends.plan import Candidate, Family, Plan, Task
 from autotuned.errors import BackendError, DeviceLost, OutOfMemory
 from autotuned.ops.problem import Problem
 from autotuned.search.choice import is_banned
-from autotuned.search.testbed import Testbed
+from autotuned.search.testbed import fault_of
 
 # Some vendor kernels wrap their offsets here, and report no error.
 _UNTRUSTED_BYTES = 2**31
@@ -48,10 +48,6 @@ def _in_order(task: Task, families: Sequence[Family]) -> Iterator[tuple[Family, 
 def _is_trusted(problem: Problem, task: Task, candidate: Candidate, plan: Plan) -> bool:
     is_huge = any(operand.nbytes >= _UNTRUSTED_BYTES for operand in problem.operands if operand)
     if task.may_measure and (is_huge or candidate.suspect):
-        with contextlib.suppress(OutOfMemory), Testbed(problem, task.device, None) as testbed:
-            testbed.reserve_workspace(plan.workspace)
-            testbed.load(problem.checks()[-1])
-            testbed.reset(plan)
-            testbed.runner(plan)()
-            return testbed.fault(plan) is None
+        with contextlib.suppress(OutOfMemory):
+            return fault_of(problem, task.device, plan) is None
     return not candidate.suspect

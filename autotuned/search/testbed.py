@@ -140,3 +140,13 @@ class Testbed(contextlib.ExitStack):
             return aligned(address)
         self.callback(self._device.free, address)
         return address
+
+
+def fault_of(problem: Problem, device: Device, plan: Plan) -> str | None:
+    """What is wrong with one run of `plan`, outside any search."""
+    with Testbed(problem, device, None) as testbed:
+        testbed.reserve_workspace(plan.workspace)
+        testbed.load(problem.checks()[-1])
+        testbed.reset(plan)
+        testbed.runner(plan)()
+        return testbed.fault(plan)
