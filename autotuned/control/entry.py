@@ -157,7 +157,7 @@ class Entry(Slot):
         return Running(choice.name, run, workspace, tuned=True, saved_us=baselines[0].time_us - choice.time_us)
 
     def _interim(self) -> Running:
-        if settings.get("AUTOTUNED_FROZEN") and self._memory_limit == UNLIMITED:
+        if settings.get("AUTOTUNED_FROZEN") and self._memory_limit == UNLIMITED and not self.subject.optional:
             raise CacheMiss(
                 f"frozen mode has no usable record of {self.subject} for {self.subject.key.device} with "
                 f"{self.subject.key.library}; tune it with AUTOTUNED_FROZEN off, or name a snapshot that has it"

@@ -30,6 +30,7 @@ class Subject(ABC):
     device: Device
     families: frozenset[str]  # whose candidates this process can run
     owner: object = None  # tells apart subjects that share a key but not their code, as two closures may
+    optional = False  # whether frozen mode does without a record
 
     def can_search(self) -> bool:
         """False while a search would need a call's arguments, and none are at hand."""
@@ -62,6 +63,7 @@ class ProblemSubject(Subject):
         # Problems that share a key share a plan, so the plan must not depend on what the key leaves out.
         is_canonical = all(getattr(problem, name) == value for name, value in self.key.problem.items())
         self._problem = problem if is_canonical else type(problem)(**self.key.problem)
+        self.optional = problem.optional
         self.device, self._stock, self._lender = device, stock, lender
         self._families: Sequence[Family] = [*offered_families(device), *([stock] if stock else [])]
         self.families = frozenset(family.name for family in self._families)

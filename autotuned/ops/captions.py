@@ -48,8 +48,19 @@ def _matmul(fields: Fields) -> list[str]:
     return ["matmul", *sides, fields["dtype"], *["tf32"] * fields["allow_tf32"], *["+bias"] * fields["bias"]]
 
 
+def _max_pool(fields: Fields) -> list[str]:
+    sizes = [f"{name}={shape_text(fields[name])}" for name in ("window", "stride", "padding") if any(fields[name])]
+    words = ["max_pool", fields["direction"], f"x={shape_text(fields['input'])}", *sizes]
+    return [*words, fields["dtype"], fields["layout"], *["ceil"] * fields["ceil_mode"]]
+
+
 def _function(fields: Fields) -> list[str]:
     return [f"key={fields['key']!r}", *fields["arrays"]]
 
 
-_OPERATORS: dict[str, Callable[[Fields], list[str]]] = {"conv": _conv, "batch_norm": _batch_norm, "matmul": _matmul}
+_OPERATORS: dict[str, Callable[[Fields], list[str]]] = {
+    "conv": _conv,
+    "batch_norm": _batch_norm,
+    "matmul": _matmul,
+    "aten::max_pool2d": _max_pool,
+}

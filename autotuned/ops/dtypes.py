@@ -1,4 +1,4 @@
-"""The four floating-point types, and how NumPy holds their bits."""
+"""The four floating-point types and that of indices, and how NumPy holds their bits."""
 
 from typing import Any
 
@@ -9,23 +9,24 @@ from autotuned.errors import ArgumentTypeError
 
 Array = NDArray[Any]
 
-ITEMSIZE = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8}
+FLOATS, INDEX = ("float16", "bfloat16", "float32", "float64"), "int64"
+ITEMSIZE = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8, INDEX: 8}
 EPSILON = {"float16": 2.0**-10, "bfloat16": 2.0**-7, "float32": 2.0**-23, "float64": 2.0**-52}
 # NumPy has no bfloat16, so its bits travel as integers.
-STORAGE = {"float16": "float16", "bfloat16": "uint16", "float32": "float32", "float64": "float64"}
+STORAGE = {"float16": "float16", "bfloat16": "uint16", "float32": "float32", "float64": "float64", INDEX: INDEX}
 
 
 def dtype_name(argument: str, dtype: object) -> str:
     """The name of a string, NumPy or PyTorch dtype."""
     name = str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
-    if name not in ITEMSIZE:
-        raise ArgumentTypeError(f"{argument} is {name}; use one of {', '.join(ITEMSIZE)}")
+    if name not in FLOATS:
+        raise ArgumentTypeError(f"{argument} is {name}; use one of {', '.join(FLOATS)}")
     return name
 
 
 def accumulator(dtype: str) -> str:
     """The type in which sums of `dtype` are formed."""
-    return "float64" if dtype == "float64" else "float32"
+    return dtype if ITEMSIZE[dtype] == 8 else "float32"
 
 
 def decode(stored: Array, dtype: str) -> Array:

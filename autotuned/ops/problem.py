@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Protocol
 
@@ -54,9 +54,9 @@ class Expected:
 
 @dataclass(frozen=True)
 class Check:
-    """Inputs to try a candidate on: for each slot that is read, values uniform in centre ± spread."""
+    """Inputs to try a candidate on: for each slot that is read, values uniform in centre ± spread, or a pattern."""
 
-    inputs: dict[int, tuple[float, float]]
+    inputs: Mapping[int, tuple[float, float] | Array]
     scalars: Scalars = ()
 
 
@@ -73,6 +73,7 @@ class Problem(ABC):
     """A computation as the user posed it. Its fields are public; its methods are not."""
 
     group: ClassVar[str]
+    optional: ClassVar[bool] = False  # frozen mode runs the framework's kernel where there is no record
 
     @property
     @abstractmethod

@@ -13,6 +13,7 @@ from autotuned.control.scopes import Scope
 from autotuned.control.subject import ProblemSubject
 from autotuned.control.tuner import TABLE, tuner
 from autotuned.errors import ArgumentError, ArgumentTypeError, OutOfMemory
+from autotuned.ops.dtypes import INDEX
 from autotuned.ops.layout import Shape, dense_strides
 from autotuned.ops.problem import Operand, Problem
 from autotuned.tensors.frameworks import framework_of
@@ -141,7 +142,12 @@ def _zeros(allocate: Callable[[], Any]) -> Any:
 
 def _checked_views(problem: Problem, tensors: dict[str, Any]) -> dict[str, TensorView]:
     operands = {operand.name: operand for operand in problem.operands if operand}
-    views = {name: view_of(name, tensor) for name, tensor in tensors.items() if tensor is not None}
+    indices = {name for name, operand in operands.items() if operand.dtype == INDEX}
+    views = {
+        name: (any_view if name in indices else view_of)(name, tensor)
+        for name, tensor in tensors.items()
+        if tensor is not None
+    }
     for name, operand in operands.items():
         if name not in views and operand.access != "write":
             raise ArgumentTypeError(f"{name} is None, but {problem} needs it; pass a tensor of shape {operand.shape}")

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from autotuned.backends.device import Device
 from autotuned.backends.plan import WORKSPACE_ALIGNMENT, Plan, aligned
 from autotuned.errors import OutOfMemory
-from autotuned.ops.dtypes import Array, decode, encode
+from autotuned.ops.dtypes import INDEX, Array, decode, encode
 from autotuned.ops.problem import Check, Expected, Operand, Problem
 
 # Lends bytes from the framework's pool: their address, and the object that keeps them.
@@ -20,15 +21,19 @@ _GUARD = 0xA5
 _POISON = 0xFF  # NaN in every dtype
 # Primes, one for each slot, so that no stride or wrapped index lands on the same values again.
 _PERIODS = (65521, 65519, 65497, 65479, 65449, 65447, 65437, 65423)
-_TILES_UPLOADED = 16  # keeps the copies that spread a pattern aligned
+_COPY_ALIGNMENT = 16  # in elements, of the copies that spread a pattern
 
 
 class _Pattern:
     """Random values that repeat, so that the host knows every element of a tensor that it could not hold."""
 
-    def __init__(self, operand: Operand, period: int, centre: float, spread: float, rng: np.random.Generator) -> None:
-        self._operand = operand
-        self._stored = encode(rng.uniform(centre - spread, centre + spread, min(period, operand.size)), operand.dtype)
+    def __init__(
+        self, operand: Operand, period: int, values: tuple[float, float] | Array, rng: np.random.Generator
+    ) -> None:
+        if isinstance(values, tuple):
+            centre, spread = values
+            values = rng.uniform(centre - spread, centre + spread, min(period, operand.size))
+        self._operand, self._stored = operand, encode(values, operand.dtype)
         # One period for each axis, so that offsets can be reduced axis by axis.
         self._values = np.tile(decode(self._stored, operand.dtype).astype(np.float64), len(operand.shape))
 
@@ -42,7 +47,7 @@ class _Pattern:
         return np.asarray(self._values.take(offsets))
 
     def upload(self, device: Device, address: int) -> None:
-        head = np.resize(self._stored, min(self._operand.size, _TILES_UPLOADED * len(self._stored)))
+        head = np.resize(self._stored, min(self._operand.size, math.lcm(_COPY_ALIGNMENT, len(self._stored))))
         device.copy(address, head.ctypes.data, head.nbytes)
         done = head.nbytes
         while done < self._operand.nbytes:
@@ -73,7 +78,7 @@ class Testbed(contextlib.ExitStack):
         rng = np.random.default_rng(0)
         self._scalars = check.scalars
         self._patterns = {
-            slot: _Pattern(self._operands[slot], _PERIODS[slot], *values, rng) for slot, values in check.inputs.items()
+            slot: _Pattern(self._operands[slot], _PERIODS[slot], values, rng) for slot, values in check.inputs.items()
         }
         for slot, pattern in self._patterns.items():
             pattern.upload(self._device, self._pointers[slot])
@@ -102,7 +107,8 @@ class Testbed(contextlib.ExitStack):
             if (device.read(guard, "uint8", _GUARD_BYTES) != _GUARD).any():
                 return f"wrote outside {name}"
         for slot, operand in self._operands.items():
-            if operand.access != "read" and not device.all_finite(self._pointers[slot], operand.dtype, operand.size):
+            scanned_as = "float64" if operand.dtype == INDEX else operand.dtype  # poison is NaN, and no index is
+            if operand.access != "read" and not device.all_finite(self._pointers[slot], scanned_as, operand.size):
                 return f"left elements of {operand.name} unwritten, infinite or NaN"
         return next(filter(None, map(self._mismatch, self._expected)), None)
 

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from autotuned.errors import ArgumentError, ArgumentTypeError
-from autotuned.ops.dtypes import ITEMSIZE
+from autotuned.ops.dtypes import FLOATS, INDEX
 from autotuned.ops.layout import Shape, reads_as_channels_last, same_memory
 from autotuned.ops.problem import Operand
 from autotuned.tensors.frameworks import make_reader, phantom_array
 
 # By DLPack's codes. Pinned host memory counts as the CPU's, and managed memory as its GPU's.
 _PLATFORMS = {1: "cpu", 2: "cuda", 3: "cpu", 10: "rocm", 11: "cpu", 13: "cuda"}
-_DTYPES = {(2, 16): "float16", (4, 16): "bfloat16", (2, 32): "float32", (2, 64): "float64"}
+_DTYPES = {(2, 16): "float16", (4, 16): "bfloat16", (2, 32): "float32", (2, 64): "float64", (0, 64): INDEX}
 
 
 @dataclass(frozen=True)
@@ -90,6 +90,6 @@ def any_view(argument: str, tensor: Any) -> TensorView:
 def view_of(argument: str, tensor: Any) -> TensorView:
     """The view of a floating-point tensor."""
     view = any_view(argument, tensor)
-    if view.dtype not in ITEMSIZE:
-        raise ArgumentTypeError(f"{argument} has dtype {view.dtype}; convert it to one of {', '.join(ITEMSIZE)}")
+    if view.dtype not in FLOATS:
+        raise ArgumentTypeError(f"{argument} has dtype {view.dtype}; convert it to one of {', '.join(FLOATS)}")
     return view

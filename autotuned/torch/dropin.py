@@ -13,7 +13,7 @@ from autotuned.control import capture, settings
 from autotuned.control.flags import set_flags
 from autotuned.errors import BackendError
 from autotuned.ops import fields
-from autotuned.torch import batch_norm, convolution, steps
+from autotuned.torch import batch_norm, convolution, max_pool, steps
 from autotuned.torch.platform import platforms
 from autotuned.torch.summary import print_summary
 
@@ -25,7 +25,7 @@ _switch_before: bool | None = None
 
 
 def enable(search: bool = True) -> None:
-    """Take over convolutions and batch norms, and set the switch to `search`. Without it, stored winners still run."""
+    """Take over the operators that we tune, and set the switch to `search`. Without it, stored winners still run."""
     global _switch_before
     search = fields.boolean("search", search)
     with _lock:
@@ -70,8 +70,9 @@ def install() -> None:
 
 def _kernels() -> Iterator[tuple[str, str, Callable[..., Any]]]:
     for platform in platforms():
-        for operator, kernel in (convolution.kernels(platform) | batch_norm.kernels(platform)).items():
-            yield operator, platform.key, kernel
+        for module in (convolution, batch_norm, max_pool):
+            for operator, kernel in module.kernels(platform).items():
+                yield operator, platform.key, kernel
 
 
 def _hidden_from_dynamo(kernel: Callable[..., Any]) -> Callable[..., Any]:

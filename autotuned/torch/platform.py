@@ -20,6 +20,7 @@ _changing_settings = threading.RLock()
 class Platform:
     key = "CPU"
     batch_norm_vendor: str | None = None  # whose batch norm PyTorch has beside its native one
+    has_max_pool = False  # whether we have kernels for it
 
     @staticmethod
     def settings_for(x: torch.Tensor) -> tuple[bool, bool, bool, int]:
@@ -48,6 +49,7 @@ class Platform:
 class _Gpu(Platform):
     key = "CUDA"
     batch_norm_vendor = "miopen" if torch.version.hip else "cudnn"
+    has_max_pool = not torch.version.hip
 
     @staticmethod
     def settings_for(x: torch.Tensor) -> tuple[bool, bool, bool, int]:

@@ -16,6 +16,7 @@ from autotuned.errors import BackendError, OutOfMemory
 from autotuned.ops.batch_norm_problem import BatchNormProblem
 from autotuned.ops.conv_problem import ConvProblem
 from autotuned.ops.convolution import Epilogue
+from autotuned.ops.max_pool_problem import MaxPoolProblem
 from autotuned.ops.problem import Operand, Problem, Scalars
 from autotuned.tensors.frameworks import framework_of
 from autotuned.torch.platform import CPU, GPU, C, Platform
@@ -23,6 +24,7 @@ from autotuned.torch.platform import CPU, GPU, C, Platform
 CONV_GEOMETRY = ("stride", "padding", "dilation", "transposed", "output_padding", "groups")  # in aten's order
 
 _Call = Callable[[], Any]
+_StockProblem = ConvProblem | BatchNormProblem | MaxPoolProblem
 
 
 def stock_family(problem: Problem, device: Device) -> Family | None:
@@ -33,7 +35,7 @@ def stock_family(problem: Problem, device: Device) -> Family | None:
     if isinstance(problem, ConvProblem):
         plain = problem.padding != "same" and problem.computation.epilogue == Epilogue(bias=problem.bias)
         return _StockFamily(problem) if plain else None
-    return _StockFamily(problem) if isinstance(problem, BatchNormProblem) else None
+    return _StockFamily(problem) if isinstance(problem, _StockProblem) else None
 
 
 def batch_norm_vendor(x: Tensor, weight: Tensor | None, training: bool) -> str:
@@ -52,7 +54,7 @@ class _StockFamily(Family):
     name = f"torch.{torch.__version__}"
     framework = True
 
-    def __init__(self, problem: ConvProblem | BatchNormProblem) -> None:
+    def __init__(self, problem: _StockProblem) -> None:
         self._problem = problem
 
     def candidates(self, task: Task) -> list[Candidate]:
@@ -67,7 +69,7 @@ class _StockPlan:
 
     workspace = 0
 
-    def __init__(self, problem: ConvProblem | BatchNormProblem, task: Task) -> None:
+    def __init__(self, problem: _StockProblem, task: Task) -> None:
         self._problem, self._task = problem, task
         self._platform = CPU if task.device.name == "cpu" else GPU
         self._pointers: Sequence[int] = ()
@@ -103,6 +105,8 @@ class _StockPlan:
         tensors = {operand.name: self._tensor(operand, address) for operand, address in operands if operand}
         if isinstance(self._problem, ConvProblem):
             return _convolution(self._problem, self._platform, tensors)
+        if isinstance(self._problem, MaxPoolProblem):
+            return _max_pool(self._problem, self._platform, tensors)
         return _batch_norm(self._problem, self._platform, tensors, *scalars)
 
     def _tensor(self, operand: Operand, address: int) -> Tensor:
@@ -122,6 +126,14 @@ def _convolution(problem: ConvProblem, platform: Platform, tensors: dict[str, Te
         return functools.partial(platform.stock("convolution"), x, w, tensors.get("bias"), *geometry)
     mask = [problem.direction == "backward_data", problem.direction == "backward_weight", False]
     return functools.partial(platform.stock("convolution_backward"), tensors["dy"], x, w, None, *geometry, mask)
+
+
+def _max_pool(problem: MaxPoolProblem, platform: Platform, tensors: dict[str, Tensor]) -> _Call:
+    geometry = problem.window, problem.stride, problem.padding, (1, 1), problem.ceil_mode
+    if problem.direction == "forward":
+        return functools.partial(platform.stock("max_pool2d_with_indices"), tensors["x"], *geometry)
+    backward = platform.stock("max_pool2d_with_indices_backward")
+    return functools.partial(backward, tensors["dy"], tensors["dx"], *geometry, tensors["indices"])
 
 
 def _batch_norm(

@@ -3,6 +3,7 @@
 from autotuned.ops.batch_norm_problem import BatchNormProblem
 from autotuned.ops.convolution import ACTIVATIONS, DIRECTIONS, Convolution, Epilogue
 from autotuned.ops.matmul_problem import MatmulProblem
+from autotuned.ops.max_pool_problem import MaxPoolProblem
 
 DTYPES = ("float32", "float16", "bfloat16", "float64")
 
@@ -80,3 +81,17 @@ def random_matmul(rng, **fixed):
         **{name: pick(rng, False, True) for name in ("transpose_a", "transpose_b", "bias")},
     }
     return MatmulProblem(**fields | fixed)
+
+
+def random_max_pool(rng, **fields):
+    window, stride = [((3, 3), (2, 2)), ((2, 2), (2, 2)), ((5, 4), (1, 3)), ((1, 2), (3, 1))][rng.integers(4)]
+    drawn = {
+        "input": (rng.choice([1, 3]), rng.choice([2, 3, 12, 16]), *(size + rng.integers(20) for size in window)),
+        "window": window,
+        "stride": stride,
+        "padding": tuple(rng.integers(size // 2 + 1) for size in window),
+        "ceil_mode": rng.random() < 0.5,
+        "dtype": str(rng.choice(DTYPES)),
+        "layout": str(rng.choice(["NCHW", "NHWC"])),
+    }
+    return MaxPoolProblem(**drawn | fields)
