@@ -3,7 +3,7 @@
     python -m tools.bench_training --results DIR [--only "resnet50 NHWC bfloat16 256"]
 
 For each case one process tunes. Then each mode has a process of its own, and they take turns on the card.
-DIR keeps the figures and the store.
+DIR keeps the figures, with each operator's time and floor, and the store.
 """
 
 import contextlib
@@ -23,7 +23,6 @@ import click
 from tools.scratch_store import scratch_store
 
 MODELS = ("resnet50", "mobilenet_v2", "efficientnet_b0", "convnext_tiny")
-_ROUNDS = 5
 
 
 class Case(NamedTuple):
@@ -90,12 +89,27 @@ def _first_steps(case: Case, cold: Job, jobs: dict[str, Job]) -> dict[str, Any]:
 def _steady_steps(case: Case, jobs: dict[str, Job]) -> dict[str, Any]:
     row = {f"{mode}_gib": job("peak_gib") for mode, job in jobs.items()}
     # Where the host is the limit, steps are short and noisy.
-    steps = 2 if case.batch > 32 else 10
-    rounds = [{mode: job("step_ms", steps) for mode, job in jobs.items()} for _ in range(_ROUNDS)]
+    steps, turns = (3, 5) if case.batch > 32 else (4, 21)
+    rounds = [{mode: job("step_ms", steps) for mode, job in jobs.items()} for _ in range(turns)]
     row |= {f"{mode}_ms": statistics.median(times[mode] for times in rounds) for mode in jobs}
     better = min(("off", "on"), key=lambda mode: row[f"{mode}_ms"])
     row |= {"gain": row[f"{better}_ms"] / row["ours_ms"], "memory": row["ours_gib"] / row[f"{better}_gib"]}
     return {**row, **jobs["ours"]("tuning", "warm")}
+
+
+def _profile(case: Case, job: Job) -> dict[str, Any]:
+    """Last, since the profiler leaves a process's launches slower."""
+    if case.compiled or case in SUITES["batch 8"]:
+        return {}
+    operators = job("profile", case.dtype)
+    return {"floor_ms": sum(floor for _, floor in operators.values()), "operators": operators}
+
+
+def _report(case: Case, row: dict[str, Any]) -> None:
+    figures = (f"{name}={value:.4g}" for name, value in row.items() if isinstance(value, int | float))
+    click.echo(f"{case}: {' '.join(figures)}")
+    for operator, (took, floor) in itertools.islice(row.get("operators", {}).items(), 5):
+        click.echo(f"    {operator}: {took:.1f} ms, floor {floor:.1f}")
 
 
 def _run(cases: Sequence[Case], path: Path) -> dict[str, dict[str, Any]]:
@@ -107,9 +121,9 @@ def _run(cases: Sequence[Case], path: Path) -> dict[str, dict[str, Any]]:
             row = _first_steps(case, jobs.pop("cold"), jobs)
             for job in coming.values():
                 job.imported.result()
-            figures[str(case)] = row = row | _steady_steps(case, jobs)
+            figures[str(case)] = row = row | _steady_steps(case, jobs) | _profile(case, jobs["ours"])
             path.write_text(json.dumps(figures, indent=1) + "\n")
-            click.echo(f"{case}: " + " ".join(f"{name}={value:.4g}" for name, value in row.items() if name != "card"))
+            _report(case, row)
             for job in jobs.values():
                 job.shutdown(wait=False)
     return dict(figures)

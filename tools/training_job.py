@@ -55,6 +55,12 @@ def step_ms(steps: int) -> float:
     return 1e3 * _seconds(steps) / steps
 
 
+def profile(dtype: str) -> dict[str, tuple[float, float]]:
+    from tools.step_profile import operator_ms
+
+    return operator_ms(_step, dtype)
+
+
 def tuning(label: str) -> dict[str, int]:
     """How many searches this process made, and whether every problem that it met is tuned."""
     import autotuned as at
