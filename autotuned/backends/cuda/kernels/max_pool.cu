@@ -43,6 +43,7 @@ __device__ __forceinline__ void store(Element* image, int pixel, const Geometry&
 }
 
 __device__ __forceinline__ int clamp(int index, int size) { return max(0, min(index, size - 1)); }
+__device__ __forceinline__ bool is_inside(int index, int size) { return (unsigned)index < (unsigned)size; }
 
 #if FORWARD
 
@@ -102,7 +103,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) max_pool(
 #pragma unroll
         for (int across = -((WINDOW_W - 1) / STRIDE_W); across <= 0; ++across) {
             int row = clamp(place.row + down, g.out_height), column = clamp(place.column + across, g.out_width);
-            bool exists = row == place.row + down && column == place.column + across;
+            // CUDA 13.0 compiles a comparison of an index with its clamped self wrongly for Hopper.
+            bool exists = is_inside(place.row + down, g.out_height) && is_inside(place.column + across, g.out_width);
             Channels<T> gradient = load(dy + place.output, row * g.out_width + column, g);
             Channels<i64> chosen = load(indices + place.output, row * g.out_width + column, g);
 #pragma unroll
@@ -124,7 +126,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) max_pool(
             Channels<T> gradient;
 #pragma unroll
             for (int i = 0; i < WIDTH; ++i) narrow(gradient.of[i], sums[h][w][i]);
-            if ((unsigned)(top + h) < g.height && (unsigned)(left + w) < g.width)
+            if (is_inside(top + h, g.height) && is_inside(left + w, g.width))
                 store(dx + place.input, (top + h) * g.width + left + w, g, gradient);
         }
     }
