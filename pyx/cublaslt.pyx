@@ -1,3 +1,4 @@
+# cython: binding=False
 """cuBLASLt: descriptors, algorithms, and their execution. Attributes travel as bytes, which the caller packs."""
 
 from libc.stdint cimport uint64_t, uintptr_t
@@ -8,6 +9,7 @@ from cpython.pythread cimport (
     WAIT_LOCK, PyThread_acquire_lock, PyThread_allocate_lock, PyThread_release_lock, PyThread_type_lock
 )
 from current_context cimport ContextSwitch, enter, leave
+from native_run cimport Arguments, gather
 
 from autotuned.backends.cublaslt import abi
 from autotuned.errors import BackendError, OutOfMemory
@@ -199,11 +201,20 @@ cdef class Execution:
         api.check(status, "cublasLtMatmulAlgoCheck")
         self.workspace = result.workspaceSize
 
+    @property
+    def native_run(self):
+        return <uintptr_t><void*>self.run_with
+
     def run(self, pointers, uintptr_t workspace, uintptr_t stream, scalars):
+        cdef Arguments arguments
+        gather(&arguments, pointers, workspace, stream)
+        self.run_with(&arguments, scalars)
+
+    cdef int run_with(self, const Arguments* given, scalars) except -1:
         cdef Operation operation = self.operation
         cdef Api api = operation.api
-        cdef uintptr_t left = pointers[self.left_slot], right = pointers[self.right_slot], out = pointers[<int>OUT]
-        cdef uintptr_t bias = pointers[<int>BIAS] if operation.has_bias else 0
+        cdef uintptr_t left = given.pointers[self.left_slot], right = given.pointers[self.right_slot]
+        cdef uintptr_t out = given.pointers[<int>OUT], bias = given.pointers[<int>BIAS] if operation.has_bias else 0
         cdef double wide_one = 1, zero = 0  # whose bits are a float's zero too
         cdef float narrow_one = 1
         cdef void* one = <void*>&wide_one if operation.doubles else <void*>&narrow_one
@@ -215,9 +226,9 @@ cdef class Execution:
             status = status or self.matmul(
                 api.handle, operation.pointer, one, <void*>left, operation.left.pointer, <void*>right,
                 operation.right.pointer, &zero, <void*>out, operation.result.pointer, <void*>out,
-                operation.result.pointer, &self.algorithm, <void*>workspace if self.workspace else NULL,
-                self.workspace, <void*>stream
+                operation.result.pointer, &self.algorithm, <void*>given.workspace if self.workspace else NULL,
+                self.workspace, <void*>given.stream
             )
             PyThread_release_lock(api.lock)
             leave(&api.switch, previous)
-        api.check(status, "cublasLtMatmul")
+        return api.check(status, "cublasLtMatmul")

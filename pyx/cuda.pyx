@@ -1,3 +1,4 @@
+# cython: binding=False
 """The CUDA driver: devices, memory, events, and launches of our own kernels."""
 
 from libc.stdint cimport uintptr_t
@@ -5,6 +6,7 @@ from libc.string cimport memcpy
 
 cimport cuda_abi as cu
 from current_context cimport ContextSwitch, enter, leave
+from native_run cimport Arguments, gather
 
 from autotuned.backends.cuda import abi
 from autotuned.errors import BackendError, DeviceLost, OutOfMemory
@@ -248,7 +250,16 @@ cdef class Launch:
                 value = <uintptr_t><const char*><bytes>value
             self.values[index] = value
 
+    @property
+    def native_run(self):
+        return <uintptr_t><void*>self.run_with
+
     def run(self, pointers, uintptr_t workspace, uintptr_t stream, scalars):
+        cdef Arguments arguments
+        gather(&arguments, pointers, workspace, stream)
+        self.run_with(&arguments, scalars)
+
+    cdef int run_with(self, const Arguments* given, scalars) except -1:
         cdef void* addresses[MOST_ARGUMENTS]
         cdef uintptr_t words[MOST_ARGUMENTS]
         cdef double scalar
@@ -256,9 +267,9 @@ cdef class Launch:
         for index in range(self.count):
             addresses[index] = &words[index]
             if self.sources[index] == POINTER:
-                words[index] = pointers[self.values[index]]
+                words[index] = given.pointers[self.values[index]]
             elif self.sources[index] == WORKSPACE:
-                words[index] = workspace + self.values[index]
+                words[index] = given.workspace + self.values[index]
             elif self.sources[index] == SCALAR:
                 scalar = scalars[self.values[index]]
                 memcpy(&words[index], &scalar, sizeof(double))
@@ -269,12 +280,12 @@ cdef class Launch:
             if self.launch_cooperative != NULL:
                 status = self.launch_cooperative(
                     self.function, self.grid[0], self.grid[1], self.grid[2], self.block[0], self.block[1],
-                    self.block[2], self.shared_bytes, <void*>stream, addresses
+                    self.block[2], self.shared_bytes, <void*>given.stream, addresses
                 )
             else:
                 status = self.launch(
                     self.function, self.grid[0], self.grid[1], self.grid[2], self.block[0], self.block[1],
-                    self.block[2], self.shared_bytes, <void*>stream, addresses, NULL
+                    self.block[2], self.shared_bytes, <void*>given.stream, addresses, NULL
                 )
             leave(&self.context.switch, previous)
-        self.context.driver.check(status, "launching a kernel")
+        return self.context.driver.check(status, "launching a kernel")

@@ -1,3 +1,4 @@
+# cython: binding=False
 """cuDNN's backend API: descriptors, and the execution of plans."""
 
 from cpython.pythread cimport (
@@ -8,6 +9,7 @@ from posix.unistd cimport getpid
 
 cimport cudnn_abi as dnn
 from current_context cimport ContextSwitch, enter, leave
+from native_run cimport Arguments, gather
 
 from autotuned.backends.cudnn import abi
 from autotuned.errors import BackendError, OutOfMemory
@@ -130,14 +132,23 @@ cdef class Execution:
         for index, (uid, source) in enumerate((slots | scalars).items()):
             self.uids[index], self.sources[index] = uid, source
 
+    @property
+    def native_run(self):
+        return <uintptr_t><void*>self.run_with
+
     def run(self, pointers, uintptr_t workspace, uintptr_t stream, scalars):
+        cdef Arguments arguments
+        gather(&arguments, pointers, workspace, stream)
+        self.run_with(&arguments, scalars)
+
+    cdef int run_with(self, const Arguments* given, scalars) except -1:
         cdef void* data[MOST_TENSORS]
         cdef double wide[MOST_TENSORS]
         cdef float narrow[MOST_TENSORS]
         cdef Api api = self.plan.api
         cdef int index
         for index in range(self.pointer_count):
-            data[index] = <void*><uintptr_t>pointers[self.sources[index]]
+            data[index] = <void*>given.pointers[self.sources[index]]
         for index in range(self.pointer_count, self.count):
             wide[index] = scalars[self.sources[index]]
             narrow[index] = <float>wide[index]
@@ -145,10 +156,10 @@ cdef class Execution:
         with nogil:
             previous = enter(&api.switch)
             PyThread_acquire_lock(api.lock, WAIT_LOCK)
-            status = self.launch(api, data, <void*>workspace, <void*>stream)
+            status = self.launch(api, data, <void*>given.workspace, <void*>given.stream)
             PyThread_release_lock(api.lock)
             leave(&api.switch, previous)
-        api.check(status, "cudnnBackendExecute")
+        return api.check(status, "cudnnBackendExecute")
 
     cdef int launch(self, Api api, void** data, void* workspace, void* stream) noexcept nogil:
         cdef void* pack = NULL

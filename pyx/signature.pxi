@@ -3,8 +3,8 @@
 from cpython.number cimport PyIndex_Check
 from cpython.object cimport Py_TYPE
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize
-from libc.stdint cimport int64_t
-from libc.string cimport memcpy, memset
+from libc.stdint cimport int64_t, uint64_t
+from libc.string cimport memcmp, memcpy, memset
 
 cdef enum:
     MOST_WORDS = 320
@@ -19,6 +19,17 @@ cdef int64_t* reserve(Signature* signature, Py_ssize_t count) except NULL:
         raise OverflowError("too many arguments to remember")
     signature.length += count
     return &signature.words[signature.length - count]
+
+
+cdef uint64_t hash_of(const Signature* signature) noexcept:
+    cdef uint64_t mixed = 0
+    for index in range(signature.length):
+        mixed = (mixed ^ mixed >> 29 ^ <uint64_t>signature.words[index]) * 0x9E3779B97F4A7C15ULL
+    return mixed >> 32
+
+
+cdef bint is_same(const Signature* signature, bytes packed) noexcept:
+    return len(packed) == 8 * signature.length and memcmp(signature.words, <char*>packed, len(packed)) == 0
 
 
 cdef int sign_tensor(Signature* signature, tensor, const View* view) except -1:

@@ -1,14 +1,19 @@
+# cython: binding=False, always_allow_keywords=False, boundscheck=False, wraparound=False
 """The plan table: the whole of a cached call, from tensors to launch."""
 
 cimport cython
 from cpython.bytes cimport PyBytes_FromStringAndSize
+from native_run cimport MOST_POINTERS, Arguments, Runner, runner_of, start
 
 include "tensor_views.pxi"
 include "signature.pxi"
+include "torch_call.pxi"
 
 cdef enum:
     MOST_TENSORS = 10
     WORKSPACE_ALIGNMENT = 256
+    RECENT_ROUTES = 4096
+    MOST_SPARE_BYTES = 4 << 20
 
 cdef long long clock = 0
 
@@ -30,9 +35,11 @@ cdef class Running:
     cdef readonly size_t workspace
     cdef readonly bint tuned
     cdef readonly double saved_us
+    cdef Runner runner
 
     def __init__(self, name, run, workspace=0, tuned=False, saved_us=0.0):
         self.name, self.run, self.workspace, self.tuned, self.saved_us = name, run, workspace, tuned, saved_us
+        self.runner = runner_of(run)
 
 
 cdef class Slot:
@@ -42,7 +49,11 @@ cdef class Slot:
     cdef public Counters counters
     cdef public long long version, last_used
 
-    cpdef count(self, Running running, bint hit):
+    def count(self, Running running, bint hit):
+        self.note(running, hit)
+
+    @cython.final
+    cdef void note(self, Running running, bint hit) noexcept:
         global clock
         clock += 1
         self.last_used = clock
@@ -71,21 +82,28 @@ cdef class Route:
     cdef public long long version, epoch
     cdef public tuple bindings
     cdef public object current_stream, is_capturing, allocate_workspace, memory_errors, wrap
+    cdef public object spare_owner  # routes that have the same one may hand a small workspace on to each other
+    cdef object planner
+    cdef bytes signature
 
 
 @cython.final
 cdef class Table:
     cdef dict routes, readers
-    cdef object make_reader
+    cdef list recent  # by their signature's hash, and quicker to ask than `routes`
+    cdef object make_reader, spare, spare_owner
+    cdef uintptr_t spare_address
+    cdef size_t spare_bytes
     cdef public long long epoch  # raising it sends every route's next call through Python
     cdef public Py_ssize_t capacity
 
     def __init__(self, make_reader, capacity):
-        self.routes, self.readers, self.make_reader, self.capacity = {}, {}, make_reader, capacity
+        self.readers, self.make_reader, self.capacity = {}, make_reader, capacity
+        self.clear()
 
     def clear(self):
         self.epoch += 1
-        self.routes = {}
+        self.routes, self.recent, self.spare = {}, [None] * RECENT_ROUTES, None
 
     cpdef Reader reader(self, tensor):
         reader = self.readers.get(type(tensor))
@@ -98,107 +116,151 @@ cdef class Table:
 
         `planner(tensors, options)` makes the route the first time, and raises for bad arguments.
         """
+        return self.run(planner, tensors, options, scalars, workspace, may_be_negated=True)
+
+    cdef run(self, planner, tuple tensors, tuple options, scalars, workspace, bint may_be_negated):
         cdef View views[MOST_TENSORS]
         cdef Signature signature
         cdef Route route
-        signature.length = 0
         try:
-            self.read_all(tensors, views, &signature)
+            self.read_all(tensors, views, &signature, may_be_negated)
             for option in options:
                 sign_value(&signature, option)
-            key = (planner, PyBytes_FromStringAndSize(<char*>signature.words, 8 * signature.length))
         except Exception:
-            key = None  # the planner will say what is wrong, if anything is
-        routes = self.routes
-        route = routes.get(key)
+            signature.length = 0  # the planner will say what is wrong, if anything is
+        if signature.length:
+            route = <Route>self.recent[hash_of(&signature) % RECENT_ROUTES]
+            if route is None or route.planner is not planner or not is_same(&signature, route.signature):
+                route = self.find_route(planner, tensors, options, &signature)
+        else:
+            route = planner(tensors, options)
+            if route.bindings is not None:
+                self.read_all(tensors, views, &signature, may_be_negated)
+        return None if route.bindings is None else self.follow(route, tensors, views, scalars, workspace)
+
+    cdef Route find_route(self, planner, tuple tensors, tuple options, const Signature* signature):
+        cdef bytes packed = PyBytes_FromStringAndSize(<char*>signature.words, 8 * signature.length)
+        routes, recent = self.routes, self.recent
+        cdef Route route = routes.get((planner, packed))
         if route is None:
             route = planner(tensors, options)
-            if key is not None:
-                if len(routes) >= self.capacity:
-                    routes.clear()
-                routes[key] = route
-            elif route.bindings is not None:
-                signature.length = 0
-                self.read_all(tensors, views, &signature)
-        if route.bindings is None:
-            return None
-        return self.follow(route, tensors, views, scalars, workspace)
+            route.planner, route.signature = planner, packed
+            if len(routes) >= self.capacity:
+                routes.clear()
+            routes[planner, packed] = route
+        recent[hash_of(signature) % RECENT_ROUTES] = route
+        return route
 
-    cdef int read_all(self, tuple tensors, View* views, Signature* signature) except -1:
+    cdef int read_all(self, tuple tensors, View* views, Signature* signature, bint may_be_negated) except -1:
         if len(tensors) > MOST_TENSORS:
             raise ValueError(f"a call has at most {MOST_TENSORS} tensors")
+        signature.length = 0
         for index in range(len(tensors)):
             tensor = tensors[index]
             if tensor is None:
                 reserve(signature, 1)[0] = 0
             else:
-                self.reader(tensor).read(tensor, &views[index])
+                self.reader(tensor).read(tensor, &views[index], may_be_negated)
                 sign_tensor(signature, tensor, &views[index])
         return 0
 
     cdef uintptr_t address(self, tensor) except? 0:
         cdef View view
-        self.reader(tensor).read(tensor, &view)
+        self.reader(tensor).read(tensor, &view, False)
         return view.address
 
     cdef follow(self, Route route, tuple tensors, View* views, scalars, workspace):
-        cdef Binding binding
         cdef Running running
-        cdef bint hit = True
-        cdef uintptr_t scratch = 0
-        for binding in route.bindings:
-            if binding.writes and binding.source >= 0:
-                for index in range(len(tensors)):
-                    if index != binding.source and tensors[index] is not None:
-                        if extents_meet(&views[index], &views[binding.source]):
-                            route.refuse_overlap(tensors, binding.source, index)
-
-        stream = 0 if route.current_stream is None else route.current_stream()
-        capturing = stream != 0 and route.is_capturing(stream)
-        if capturing:
-            route.note_capture(stream)
+        cdef Arguments arguments
+        cdef bint hit = True, capturing = False, handed_on = False
+        cdef size_t nbytes = 0
+        refuse_overlaps(route, tensors, views)
+        arguments.workspace, arguments.stream = 0, 0 if route.current_stream is None else route.current_stream()
+        if arguments.stream != 0 and route.is_capturing(arguments.stream):
+            capturing = True
+            route.note_capture(arguments.stream)
         if route.slot is None or route.version != route.slot.version or route.epoch != self.epoch:
             running, hit = route.resolve(tensors)
         else:
             running = route.slot.running
+
         if workspace is not None:
-            scratch = route.checked_workspace(workspace, running, tensors)
-        while workspace is None and running.workspace:
-            try:
-                workspace = route.allocate_workspace(running.workspace + WORKSPACE_ALIGNMENT)
-                scratch = (self.address(workspace) + WORKSPACE_ALIGNMENT - 1) & ~<uintptr_t>(WORKSPACE_ALIGNMENT - 1)
-            except route.memory_errors:
-                running = route.with_less_workspace(running)
+            arguments.workspace = route.checked_workspace(workspace, running, tensors)
+        elif running.workspace:
+            # Allocating a small one costs as much as a launch. The default stream orders its users, and has no graphs.
+            handed_on = route.spare_owner is not None and arguments.stream == 0
+            handed_on = handed_on and running.workspace <= MOST_SPARE_BYTES
+            if handed_on and self.spare is not None and self.spare_owner is route.spare_owner:
+                if self.spare_bytes >= running.workspace:
+                    workspace, arguments.workspace, nbytes = self.spare, self.spare_address, self.spare_bytes
+                self.spare = None
+            while workspace is None and running.workspace:
+                try:
+                    nbytes = running.workspace
+                    workspace = route.allocate_workspace(nbytes + WORKSPACE_ALIGNMENT)
+                    arguments.workspace = aligned(self.address(workspace))
+                except route.memory_errors:
+                    running = route.with_less_workspace(running)
+
         if route.slot is not None:
-            route.slot.count(running, hit)
+            route.slot.note(running, hit)
         if running.run is None:
             return None
-
-        pointers, held, results = [], [], []
-        for binding in route.bindings:
-            given = tensors[binding.source] if binding.source >= 0 else None
-            tensor = given
-            if binding.allocate is not None:
-                tensor = binding.allocate()
-                if binding.reads:
-                    binding.copy(tensor, given)
-                pointers.append(self.address(tensor))
-            else:
-                pointers.append(views[binding.source].address if given is not None else 0)
-            held.append(tensor)
-        running.run(pointers, scratch, stream, scalars)
+        held = self.bind(route, tensors, views, &arguments)
+        start(&running.runner, &arguments, scalars)
         if capturing:
-            route.keep_for_graph(running, workspace, held)
+            route.keep_for_graph(running, workspace, [*tensors, *held])
+        if handed_on:
+            self.spare_address, self.spare_bytes, self.spare_owner = arguments.workspace, nbytes, route.spare_owner
+            self.spare = workspace
+        return results_of(route, tensors, held)
 
-        for index in range(len(held)):
-            binding = route.bindings[index]
-            if not binding.writes:
+    cdef list bind(self, Route route, tuple tensors, const View* views, Arguments* arguments):
+        """Set the plan's pointers, and return the tensors that were made for them."""
+        cdef Binding binding
+        if len(route.bindings) > MOST_POINTERS:
+            raise ValueError(f"a plan has at most {<int>MOST_POINTERS} pointers")
+        arguments.count = len(route.bindings)
+        held = [None] * arguments.count
+        for slot in range(arguments.count):
+            binding = <Binding>route.bindings[slot]
+            if binding.allocate is None:
+                arguments.pointers[slot] = 0 if binding.source < 0 else views[binding.source].address
                 continue
-            if binding.source < 0:
-                results.append(held[index] if route.wrap is None else route.wrap(held[index]))
-                continue
-            if binding.allocate is not None:
-                binding.copy(tensors[binding.source], held[index])
-            if not binding.reads:
-                results.append(tensors[binding.source])
-        return results[0] if len(results) == 1 else tuple(results)
+            held[slot] = tensor = binding.allocate()
+            if binding.reads:
+                binding.copy(tensor, tensors[binding.source])
+            arguments.pointers[slot] = self.address(tensor)
+        return held
+
+
+cdef inline uintptr_t aligned(uintptr_t address) noexcept:
+    return (address + WORKSPACE_ALIGNMENT - 1) & ~<uintptr_t>(WORKSPACE_ALIGNMENT - 1)
+
+
+cdef int refuse_overlaps(Route route, tuple tensors, const View* views) except -1:
+    cdef Binding binding
+    for binding in route.bindings:
+        if binding.writes and binding.source >= 0:
+            for index in range(len(tensors)):
+                if index != binding.source and tensors[index] is not None:
+                    if extents_meet(&views[index], &views[binding.source]):
+                        route.refuse_overlap(tensors, binding.source, index)
+    return 0
+
+
+cdef results_of(Route route, tuple tensors, list held):
+    cdef Binding binding
+    results = []
+    for slot in range(len(held)):
+        binding = <Binding>route.bindings[slot]
+        if not binding.writes:
+            continue
+        if binding.source < 0:
+            results.append(held[slot] if route.wrap is None else route.wrap(held[slot]))
+            continue
+        if binding.allocate is not None:
+            binding.copy(tensors[binding.source], held[slot])
+        if not binding.reads:
+            results.append(tensors[binding.source])
+    return results[0] if len(results) == 1 else tuple(results)

@@ -35,10 +35,10 @@ cdef class Reader:
             if api.header.version.major == 1:
                 self.view = <ViewFunction>api.dltensor_from_py_object_no_sync
 
-    cdef int read(self, tensor, View* view) except -1:
+    cdef int read(self, tensor, View* view, bint may_be_negated) except -1:
         cdef dl.DLTensor described
         view.read_only = False
-        view.negated = self.is_negated is not None and self.is_negated(tensor)
+        view.negated = may_be_negated and self.is_negated is not None and self.is_negated(tensor)
         if self.view != NULL:
             self.view(<void*>tensor, &described)
             return read_dlpack(&described, view)
@@ -48,7 +48,7 @@ cdef class Reader:
 
     def describe(self, tensor):
         cdef View view
-        self.read(tensor, &view)
+        self.read(tensor, &view, True)
         return (
             view.address, view.device_type, view.device_id, view.type_code, view.bits,
             tuple([view.shape[axis] for axis in range(view.ndim)]),

@@ -1,4 +1,5 @@
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 class Reader:
@@ -53,6 +54,7 @@ class Route:
     allocate_workspace: Callable[[int], Any]
     memory_errors: tuple[type[Exception], ...]
     wrap: Callable[[Any], Any] | None
+    spare_owner: object
 
 class Table:
     epoch: int
@@ -67,4 +69,44 @@ class Table:
         options: tuple[Any, ...],
         scalars: Sequence[float],
         workspace: Any = None,
+    ) -> Any: ...
+
+class TorchAllocator:
+    def __init__(
+        self,
+        on_current: Callable[..., Any],
+        elsewhere: Callable[..., Any],
+        current_device: Callable[[], int],
+        ordinal: int,
+        byte: object,
+    ) -> None: ...
+    def empty(self, shape_strides_dtype: tuple[Any, ...], /) -> Any: ...
+    def empty_bytes(self, nbytes: int, /) -> Any: ...
+
+class TorchSettings:
+    def __init__(
+        self,
+        enabled: Callable[[], bool],
+        deterministic: Callable[[], bool],
+        vendor_deterministic: Callable[[], bool],
+        float32: object,
+        precision: Callable[[], str] | None = None,
+        threads: Callable[[], int] | None = None,
+    ) -> None: ...
+    def of(self, x: Any, /) -> tuple[bool, bool, bool, int]: ...
+
+class Dispatched:
+    def __init__(
+        self,
+        table: Table,
+        has_torch_function: Callable[[Any], bool],
+        disable_torch_function: Callable[[], AbstractContextManager[Any]],
+        on_error: Callable[[Exception], None],
+    ) -> None: ...
+    def offer(
+        self,
+        planner: Callable[[tuple[Any, ...], tuple[Any, ...]], Route],
+        tensors: tuple[Any, ...],
+        options: tuple[Any, ...],
+        scalars: Sequence[float],
     ) -> Any: ...

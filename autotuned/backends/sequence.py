@@ -1,13 +1,14 @@
 """Plans made of other plans."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
+from autotuned._native.steps import Steps
 from autotuned.backends.plan import Artifacts, Plan, aligned
 from autotuned.ops.problem import Scalars
 
-_WORKSPACE = -2
-_NULL = -1
+_WORKSPACE, _ABSENT = -2, -1  # as in steps.pyx
 
 
 @dataclass(frozen=True)
@@ -38,15 +39,14 @@ class PlanSequence:
 
     def add(self, plan: Plan, *places: Place | None) -> None:
         """Append `plan`, with a place for each of its pointers."""
-        self._steps.append((plan, [(place.slot, place.offset) if place else (_NULL, 0) for place in places]))
+        self._steps.append((plan, [(place.slot, place.offset) if place else (_ABSENT, 0) for place in places]))
         self._inner_bytes = max(self._inner_bytes, plan.workspace)
         self.workspace = self._temporary_bytes + self._inner_bytes
 
-    def run(self, pointers: Sequence[int], workspace: int, stream: int, scalars: Scalars) -> None:
-        bases = (*pointers, workspace, 0)
-        inner = workspace + self._temporary_bytes
-        for plan, places in self._steps:
-            plan.run([bases[slot] + offset for slot, offset in places], inner, stream, scalars)
+    @cached_property
+    def run(self) -> Callable[[Sequence[int], int, int, Scalars], None]:
+        """Nothing may be added once this has been asked for."""
+        return Steps([(plan.run, places) for plan, places in self._steps], self._temporary_bytes).run
 
     def artifacts(self) -> Artifacts:
         return {name: code for plan, _ in self._steps for name, code in plan.artifacts().items()}

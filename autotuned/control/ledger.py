@@ -1,5 +1,6 @@
 """This process's counts, in all and step by step."""
 
+import operator
 from collections import Counter, defaultdict, deque
 
 from autotuned._native.table import Counters
@@ -20,7 +21,7 @@ class Ledger:
     def __init__(self) -> None:
         self.counters: defaultdict[str, Counters] = defaultdict(Counters)
         self.step_hit_rates: deque[float] = deque(maxlen=_STEPS_REMEMBERED)
-        self.last_step = GroupUsage()
+        self._last_step: dict[str, GroupUsage] = {}
         self._searches = Counter[str]()
         self._search_seconds: defaultdict[str, float] = defaultdict(float)
         self._reported: dict[str, tuple[int, int, int, int, float, float]] = {}
@@ -45,15 +46,22 @@ class Ledger:
     def total(self) -> GroupUsage:
         return _sum({group: GroupUsage(*counts) for group, counts in self._totals().items()})
 
+    def last_step(self) -> GroupUsage:
+        return _sum(self._last_step)
+
     def close_step(self, step: int | None) -> StepUsage:
         """All that was counted since the last time."""
         before, self._reported = self._reported, self._totals()
         groups = {
-            group: GroupUsage(*(now - then for now, then in zip(counts, before.get(group, [0] * 6), strict=True)))  # type: ignore[arg-type]
+            group: GroupUsage(*map(operator.sub, counts, before.get(group, (0,) * 6)))
             for group, counts in self._reported.items()
             if counts != before.get(group)
         }
         if step is not None:
-            self.last_step = _sum(groups)
-            self.step_hit_rates.append(share(self.last_step.hits, self.last_step))
+            self._last_step = groups
+            hits, misses = (
+                sum([usage.hits for usage in groups.values()]),
+                sum([usage.misses for usage in groups.values()]),
+            )
+            self.step_hit_rates.append(hits / max(hits + misses, 1))
         return StepUsage(step, groups)

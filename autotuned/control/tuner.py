@@ -24,6 +24,7 @@ from autotuned.tensors.frameworks import make_reader
 _FORCING = (TuningPolicy.SEARCH, TuningPolicy.SEARCH_DB_UPDATE)
 _STEP_OVERDUE_S = 60.0
 _SEEN_INTERVAL_S = 5.0
+_REPORT_INTERVAL_S = 0.1
 _ROUTES_A_PLAN = 4
 _STORE_SETTINGS = {"AUTOTUNED_DIR", "AUTOTUNED_REMOTE", "AUTOTUNED_SNAPSHOT", "AUTOTUNED_FROZEN", "AUTOTUNED_JOB"}
 
@@ -42,7 +43,7 @@ class Tuner:
         self._lock = threading.RLock()
         self._queue: dict[Entry, float] = {}  # for the step's end, each with its allowance
         self._queued_at = 0.0
-        self._stepped_at = self._seen_noted_at = -math.inf
+        self._stepped_at = self._reported_at = self._seen_noted_at = -math.inf
         self._own_seconds = 0.0  # spent searching on this process's own initiative
         self._untuned_calls = Counter[Key]()
         self._resize()
@@ -129,13 +130,19 @@ class Tuner:
             entry.choose()  # finds out whether the record loads
         return True
 
-    def step(self) -> None:
+    def step(self, may_defer: bool = False) -> None:
+        """Asking the daemon takes several percent of a short step, so those that `may_defer` share one report."""
         if self._queue:
+            may_defer = False
             self._search_queued(list(self._queue))
         with self._lock:
             self.step_id += 1
             self._stepped_at = self._queued_at = time.monotonic()
             usage = self.ledger.close_step(self.step_id)
+        if may_defer and self._stepped_at < self._reported_at + _REPORT_INTERVAL_S:
+            self.client.defer(usage)
+            return
+        self._reported_at = self._stepped_at
         changed = self.client.report(usage)
         if changed is None or changed:
             for entry in self.attended():

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from autotuned._native.table import Reader
+from autotuned._native.table import Reader, TorchAllocator
 from autotuned.backends.device import Device
 from autotuned.errors import ArgumentTypeError
 from autotuned.ops.dtypes import ITEMSIZE
@@ -84,31 +84,22 @@ class _Torch(Framework):
         exchange_api = getattr(self._torch.Tensor, "__dlpack_c_exchange_api__", None)
         return Reader(exchange_api, self._torch.utils.dlpack.to_dlpack, self._torch._C.TensorBase.is_neg)
 
-    def _device(self, device: Device) -> Any:
-        return self._torch.device("cpu") if device.name == "cpu" else self._torch.device("cuda", _ordinal(device))
-
     def allocator(self, shape: Shape, strides: Shape, dtype: str, device: Device) -> Callable[[], Any]:
-        return functools.partial(self._empty_on(device), shape, strides, getattr(self._torch, dtype))
-
-    def _empty_on(self, device: Device) -> Callable[[Shape, Shape, Any], Any]:
-        """Inductor's allocators take under half of torch.empty_strided's time, but know only the current device."""
-        native, place = self._torch._C, self._device(device)
+        arguments = shape, strides, getattr(self._torch, dtype)
         if device.name == "cpu":
-            return native._dynamo.guards._empty_strided_cpu  # type: ignore[no-any-return]
-        on_current, current, ordinal = native._dynamo.guards._empty_strided_cuda, native._cuda_getDevice, place.index
-
-        def empty(shape: Shape, strides: Shape, dtype: Any) -> Any:
-            if current() == ordinal:
-                return on_current(shape, strides, dtype)
-            return self._torch.empty_strided(shape, strides, dtype=dtype, device=place)
-
-        return empty
+            return functools.partial(self._torch._C._dynamo.guards._empty_strided_cpu, *arguments)
+        return functools.partial(self._gpu_allocator(device).empty, arguments)
 
     def byte_allocator(self, device: Device) -> Callable[[int], Any]:
         if device.name == "cpu":
             return super().byte_allocator(device)  # PyTorch's failure there is a bare RuntimeError
-        empty, uint8 = self._empty_on(device), self._torch.uint8
-        return lambda nbytes: empty((nbytes,), (1,), uint8)
+        return self._gpu_allocator(device).empty_bytes
+
+    def _gpu_allocator(self, device: Device) -> TorchAllocator:
+        torch, ordinal = self._torch, _ordinal(device)
+        elsewhere = functools.partial(torch.empty_strided, device=torch.device("cuda", ordinal))
+        on_current = torch._C._dynamo.guards._empty_strided_cuda
+        return TorchAllocator(on_current, elsewhere, torch._C._cuda_getDevice, ordinal, torch.uint8)
 
     def stream_getter(self, device: Device) -> Callable[[], int] | None:
         if device.name == "cpu":

@@ -35,7 +35,7 @@ def kernels(platform: Platform) -> dict[str, Callable[..., Any]]:
 
 
 def forward_kernel(platform: Platform, vendor: str) -> Callable[..., Any]:
-    settings, stock = platform.settings_for, platform.stock(f"{vendor}_batch_norm")
+    settings, stock = platform.settings.of, platform.stock(f"{vendor}_batch_norm")
     saves_in_inference = vendor == "native" and platform.key == "CUDA"
 
     def forward(
@@ -54,7 +54,7 @@ def forward_kernel(platform: Platform, vendor: str) -> Callable[..., Any]:
 
 
 def _native_backward_kernel(platform: Platform) -> Callable[..., Any]:
-    settings, stock = platform.settings_for, platform.stock("native_batch_norm_backward")
+    settings, stock = platform.settings.of, platform.stock("native_batch_norm_backward")
 
     def backward(dy: Tensor, x: Tensor, weight: Vector, *rest: Any) -> Any:
         running_mean, running_var, mean, inv_std, training, eps, (wants_dx, wants_dweight, wants_dbias) = rest
@@ -70,7 +70,7 @@ def _native_backward_kernel(platform: Platform) -> Callable[..., Any]:
 
 
 def vendor_backward_kernel(platform: Platform, vendor: str) -> Callable[..., Any]:
-    settings, stock = platform.settings_for, platform.stock(f"{vendor}_batch_norm_backward")
+    settings, stock = platform.settings.of, platform.stock(f"{vendor}_batch_norm_backward")
 
     def backward(x: Tensor, dy: Tensor, weight: Tensor, *rest: Any) -> Any:
         mean, inv_std, eps = rest[2:5]

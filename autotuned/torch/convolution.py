@@ -19,7 +19,7 @@ _PLAIN = (1.0, 1.0, 0.01)
 
 
 def kernels(platform: Platform) -> dict[str, Callable[..., Any]]:
-    settings, is_tracing = platform.settings_for, C._is_tracing
+    settings, is_tracing = platform.settings.of, C._is_tracing
     stock_forward, stock_backward = platform.stock("convolution"), platform.stock("convolution_backward")
 
     def forward(x: Tensor, w: Tensor, bias: Tensor | None, *geometry: Any) -> Any:

@@ -22,7 +22,7 @@ _has_names: Callable[[Tensor], bool] = getattr(Tensor, "has_names", lambda x: Fa
 def kernels(platform: Platform) -> dict[str, Callable[..., Any]]:
     if not platform.has_max_pool:
         return {}
-    name, settings = "max_pool2d_with_indices", platform.settings_for
+    name, settings = "max_pool2d_with_indices", platform.settings.of
     stock_forward, stock_backward = platform.stock(name), platform.stock(f"{name}_backward")
 
     def forward(x: Tensor, *geometry: Any) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from autotuned._native.table import TorchSettings
 from autotuned.control import settings
 
 C: Any = torch._C
@@ -22,11 +23,10 @@ class Platform:
     batch_norm_vendor: str | None = None  # whose batch norm PyTorch has beside its native one
     has_max_pool = False  # whether we have kernels for it
 
-    @staticmethod
-    def settings_for(x: torch.Tensor) -> tuple[bool, bool, bool, int]:
-        """Whether the vendor's library is enabled, determinism, TF32, and what else decides how a call is routed."""
-        deterministic = C._get_deterministic_algorithms() or C._get_mkldnn_deterministic()
-        return C._get_mkldnn_enabled(), deterministic, True, C.get_num_threads()
+    @functools.cached_property
+    def settings(self) -> TorchSettings:
+        flags = C._get_mkldnn_enabled, C._get_deterministic_algorithms, C._get_mkldnn_deterministic
+        return TorchSettings(*flags, torch.float32, threads=C.get_num_threads)
 
     def set_to(self, deterministic: bool, allow_tf32: bool | None = None) -> contextlib.AbstractContextManager[None]:
         """Has PyTorch's kernels keep to a problem's arithmetic, where that is not what its settings say."""
@@ -51,10 +51,10 @@ class _Gpu(Platform):
     batch_norm_vendor = "miopen" if torch.version.hip else "cudnn"
     has_max_pool = not torch.version.hip
 
-    @staticmethod
-    def settings_for(x: torch.Tensor) -> tuple[bool, bool, bool, int]:
-        deterministic = C._get_deterministic_algorithms() or C._get_cudnn_deterministic()
-        return C._get_cudnn_enabled(), deterministic, x.dtype is not torch.float32 or _allows_tf32(), 0
+    @functools.cached_property
+    def settings(self) -> TorchSettings:
+        flags = C._get_cudnn_enabled, C._get_deterministic_algorithms, C._get_cudnn_deterministic
+        return TorchSettings(*flags, torch.float32, functools.partial(C._get_fp32_precision_getter, "cuda", "conv"))
 
     def set_to(self, deterministic: bool, allow_tf32: bool | None = None) -> contextlib.AbstractContextManager[None]:
         as_set = not deterministic and not C._get_cudnn_deterministic() and allow_tf32 in (None, _allows_tf32())

@@ -8,12 +8,12 @@ from typing import Any
 import torch
 from torch.overrides import has_torch_function
 
-from autotuned._native.table import Route
+from autotuned._native.table import Dispatched, Route
 from autotuned.backends.registry import get_device
 from autotuned.control.tuner import TABLE
 from autotuned.errors import ArgumentError, ArgumentTypeError, BackendError, DeviceLost
 from autotuned.ops.layout import Shape
-from autotuned.ops.problem import Problem, Scalars
+from autotuned.ops.problem import Problem
 from autotuned.ops.routing import ProblemRoute, Tensors, is_empty
 from autotuned.tensors.view import view_of
 from autotuned.torch import steps
@@ -42,6 +42,7 @@ class TorchRoute(ProblemRoute):
         tensors = tuple(tensor if name in used else None for name, tensor in zip(names, tensors, strict=True))
         stock = stock_family(problem, get_device(view_of(names[0], tensors[0]).device))
         super().__init__(problem, names, tensors, stock=stock, deterministic=options[0][1], result_strides=strides)
+        self.spare_owner = self.device
 
     def is_differentiated(self, tensors: Tensors) -> bool:
         # A Function's forward, as in torch.compile and checkpointing, runs with both gradient modes off.
@@ -70,18 +71,13 @@ def planner(plan: Planner) -> Planner:
     return plan_or_decline
 
 
-def offer(plan: Planner, tensors: Tensors, options: Options, scalars: Scalars) -> Any:
-    """The call's results, or None if PyTorch's kernel is to run it."""
-    if has_torch_function(tensors):  # a subclass has seen the call already, and may refuse those that we make
-        with C.DisableTorchFunction():
-            return offer(plan, tensors, options, scalars)
-    try:
-        return TABLE.call(plan, tensors, options, scalars)
-    except DeviceLost:
-        raise
-    except (ArgumentError, BackendError) as error:
-        _warn_once(str(error))
-        return None
+def _leave_to_pytorch(error: Exception) -> None:
+    if isinstance(error, DeviceLost) or not isinstance(error, ArgumentError | BackendError):
+        raise error
+    _warn_once(str(error))
+
+
+offer = Dispatched(TABLE, has_torch_function, C.DisableTorchFunction, _leave_to_pytorch).offer
 
 
 @functools.lru_cache(maxsize=100)

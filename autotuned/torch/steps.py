@@ -28,4 +28,4 @@ def _after_optimizer_step(*_: object) -> None:
     if forward_has_run and not in_backward():
         forward_has_run = False
         if (tuner := started()) and not tuner.program_steps:
-            tuner.step()
+            tuner.step(may_defer=torch.cuda.is_initialized())  # type: ignore[no-untyped-call]

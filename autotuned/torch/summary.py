@@ -16,7 +16,7 @@ def print_summary() -> None:
     searched = (
         f"{total.searches} searched here in {total.search_seconds:.1f} s" if total.searches else "none searched here"
     )
-    saved, span = (tuner.ledger.last_step, "a step") if tuner.step_id >= 0 else (total, "in all")
+    saved, span = (tuner.ledger.last_step(), "a step") if tuner.step_id >= 0 else (total, "in all")
     # A job that ends with the step that tuned it has not run its winners yet.
     saving = f", saving {max(saved.saved_seconds, 0) * 1e3:.1f} ms of kernel time {span}" if saved.tuned else ""
     # In one write, so that the lines of several ranks don't mix.

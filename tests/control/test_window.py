@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import autotuned as at
+from autotuned.cache.admin import Admin
 from autotuned.control import tuner
 from tests.support import programs
 from tests.support.calls import convolve, searches
@@ -141,3 +142,17 @@ def test_parent_and_forked_child_both_go_on():
         print(json.dumps([child.exitcode for child in children]))
     """
     assert programs.run(program, FLAGS_use_autotune="1") == [0, 0]
+
+
+def test_short_steps_share_a_report_and_none_is_lost(monkeypatch):
+    def reported_steps():
+        with Admin() as admin:
+            return [step for job in admin.statistics() for step in job.usage.steps]
+
+    monkeypatch.setattr(tuner, "_REPORT_INTERVAL_S", 1e6)
+    for may_defer in (True, True, False, True, True):
+        at.conv(np.ones((1, 1, 3), "float32"), np.ones((1, 1, 3), "float32"))
+        tuner.tuner().step(may_defer)
+    assert reported_steps() == [0, 1, 2]
+    tuner.shut_down()
+    assert reported_steps() == [0, 1, 2, 3, 4]

@@ -1,12 +1,15 @@
 """Values, strides, dtypes and errors are PyTorch's."""
 
 import itertools
+import math
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 import torch.nn.functional as F
 
 import autotuned as at
+from autotuned.control.tuner import tuner
 from autotuned.torch import batch_norm
 from autotuned.torch.platform import Platform
 from tests.support.dropin import assert_alike, dropin, run_by_us, unsearched_kernels_of_ours
@@ -170,3 +173,16 @@ def test_pytorch_gets_what_we_do_not_support(call, caplog):
     with dropin():
         assert torch.equal(call(), wanted)
     assert (calls(), caplog.text) == (0, "")
+
+
+def test_calls_that_hand_a_workspace_on_stay_apart_on_threads(device, monkeypatch):
+    def norms(seed):
+        sizes = [(1 + (seed + turn) % 4, 8, 40, 40) for turn in range(12)]
+        inputs = [(torch.arange(math.prod(size), device=device) + seed).sin().view(size) for size in sizes]
+        return [F.conv2d(F.batch_norm(x, None, None, training=True), w, padding=1) for x in inputs]
+
+    w = torch.randn(16, 8, 3, 3, device=device)
+    wanted = list(map(norms, range(4)))
+    with unsearched_kernels_of_ours(monkeypatch), ThreadPoolExecutor(4) as threads:
+        assert_alike(list(threads.map(norms, range(4))), wanted)
+    assert any(entry.running.workspace for entry in tuner().attended())

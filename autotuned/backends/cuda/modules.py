@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from importlib import resources
 
 from autotuned._native import cuda, nvrtc
+from autotuned._native.steps import Steps
 from autotuned.backends.cuda import abi
 from autotuned.backends.cuda.libraries import nvidia_library
 from autotuned.backends.plan import Artifacts, unpack_artifact
-from autotuned.ops.problem import Scalars
 
 _DEFAULT_SHARED_BYTES = 48 * 1024
 
@@ -139,11 +139,8 @@ class KernelPlan:
 
     def __init__(self, module: Module, launches: Sequence[cuda.Launch], workspace: int = 0) -> None:
         self.workspace = workspace
-        self._module, self._launches = module, launches
-
-    def run(self, pointers: Sequence[int], workspace: int, stream: int, scalars: Scalars) -> None:
-        for launch in self._launches:
-            launch.run(pointers, workspace, stream, scalars)
+        self.run = Steps((launch.run, ()) for launch in launches).run
+        self._module = module
 
     def artifacts(self) -> Artifacts:
         return self._module.artifacts

@@ -17,7 +17,7 @@ from autotuned.backends.plan import Artifacts, Candidate, Family, Plan, Task, un
 from autotuned.errors import BackendError, OutOfMemory
 from autotuned.ops.batch_norm_problem import BatchNormProblem
 from autotuned.ops.convolution import Convolution
-from autotuned.ops.problem import Computation, Scalars
+from autotuned.ops.problem import Computation
 
 if TYPE_CHECKING:
     from autotuned.backends.cuda.device import CudaDevice
@@ -28,11 +28,8 @@ _JSON = abi.CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION
 class CudnnPlan:
     def __init__(self, plan: Descriptor, graph: Graph, artifacts: Artifacts) -> None:
         self.workspace = read(plan, abi.CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE)[0]
-        self._execution = Execution(plan, graph.slots, graph.scalars, graph.wide == "float64")
+        self.run = Execution(plan, graph.slots, graph.scalars, graph.wide == "float64").run
         self._artifacts = artifacts
-
-    def run(self, pointers: Sequence[int], workspace: int, stream: int, scalars: Scalars) -> None:
-        self._execution.run(pointers, workspace, stream, scalars)
 
     def artifacts(self) -> Artifacts:
         return self._artifacts
