@@ -21,8 +21,8 @@ cdef int64_t* reserve(Signature* signature, Py_ssize_t count) except NULL:
     return &signature.words[signature.length - count]
 
 
-cdef uint64_t hash_of(const Signature* signature) noexcept:
-    cdef uint64_t mixed = 0
+cdef uint64_t hash_of(const Signature* signature, planner) noexcept:
+    cdef uint64_t mixed = <uint64_t><void*>planner
     for index in range(signature.length):
         mixed = (mixed ^ mixed >> 29 ^ <uint64_t>signature.words[index]) * 0x9E3779B97F4A7C15ULL
     return mixed >> 32

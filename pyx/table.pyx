@@ -129,7 +129,7 @@ cdef class Table:
         except Exception:
             signature.length = 0  # the planner will say what is wrong, if anything is
         if signature.length:
-            route = <Route>self.recent[hash_of(&signature) % RECENT_ROUTES]
+            route = <Route>self.recent[hash_of(&signature, planner) % RECENT_ROUTES]
             if route is None or route.planner is not planner or not is_same(&signature, route.signature):
                 route = self.find_route(planner, tensors, options, &signature)
         else:
@@ -148,7 +148,7 @@ cdef class Table:
             if len(routes) >= self.capacity:
                 routes.clear()
             routes[planner, packed] = route
-        recent[hash_of(signature) % RECENT_ROUTES] = route
+        recent[hash_of(signature, planner) % RECENT_ROUTES] = route
         return route
 
     cdef int read_all(self, tuple tensors, View* views, Signature* signature, bint may_be_negated) except -1:
