@@ -45,8 +45,7 @@ def test_a_rewrite_over_the_workspace_limit_is_offered_in_slices(device, family,
     task = Task(conv, device, workspace_limit=math.prod(conv.x) * 4 // 2)
     offered = [candidate.detail for candidate in family.candidates(task) if "/patches.v1/" in candidate.detail]
     plan = min((family.build(task, detail, {}) for detail in offered), key=lambda plan: plan.workspace)
-    # The matmul's own workspace, which cuBLASLt may want, does not shrink with the batch.
-    assert plan.workspace <= (task.workspace_limit if device.name == "cpu" else math.prod(conv.x) * 4 - 1)
+    assert plan.workspace <= task.workspace_limit
     check_plan(device, plan, conv, rng)
 
 
