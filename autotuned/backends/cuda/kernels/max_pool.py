@@ -29,7 +29,7 @@ class _Geometry(ctypes.Structure):
 
 
 class MaxPoolFamily(Family):
-    name = "max_pool.v1"
+    name = "max_pool.v2"
 
     def __init__(self, device: "CudaDevice") -> None:
         self._device = device
