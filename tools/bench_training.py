@@ -13,7 +13,7 @@ import multiprocessing
 import os
 import statistics
 from collections.abc import Sequence
-from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor, wait
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -71,25 +71,43 @@ class Job(ProcessPoolExecutor):
         return self.begin(function, *arguments).result()
 
 
-def _start_jobs(case: Case, stack: contextlib.ExitStack) -> dict[str, Job]:
-    return {mode: stack.enter_context(Job(mode, case)) for mode in ("cold", "off", "on", "ours")}
+_Crew = dict[Case, dict[str, Job]]
 
 
-def _first_steps(case: Case, cold: Job, jobs: dict[str, Job]) -> dict[str, Any]:
-    builds = [job.begin("build", *case) for job in (cold, *jobs.values())]
+def _groups(cases: Sequence[Case]) -> list[list[Case]]:
+    """Starting is most of the time. Cases that the host limits start together: kernels can't decide their outcome."""
+    runs = ((small, list(run)) for small, run in itertools.groupby(cases, SUITES["batch 8"].__contains__))
+    return [group for small, run in runs for group in ([run] if small else [[case] for case in run])]
+
+
+def _start(cases: Sequence[Case], stack: contextlib.ExitStack) -> _Crew:
+    return {
+        case: {mode: stack.enter_context(Job(mode, case)) for mode in ("cold", "off", "on", "ours")} for case in cases
+    }
+
+
+def _first_steps(crew: _Crew) -> dict[Case, dict[str, Any]]:
+    builds = [job.begin("build", *case) for case, jobs in crew.items() for job in jobs.values()]
     (card,) = {build.result() for build in builds}
-    # That one chooses nothing by timing, and is nearly all compiling.
-    unmeasured = jobs["off"].begin("first_step_s")
-    row = {"card": card, "cold_first_s": cold("first_step_s"), **cold("tuning", "cold")}
-    cold.shutdown()
-    unmeasured.result()
-    return row | {f"{mode}_first_s": jobs[mode]("first_step_s") for mode in ("on", "ours")}
+    rows: dict[Case, dict[str, Any]] = {case: {"card": card} for case in crew}
+    # This mode chooses nothing by timing, and is nearly all compiling.
+    unmeasured = [jobs["off"].begin("first_step_s") for jobs in crew.values()]
+    for case, jobs in crew.items():
+        cold = jobs.pop("cold")
+        rows[case] |= {"cold_first_s": cold("first_step_s"), **cold("tuning", "cold")}
+        cold.shutdown(wait=len(crew) == 1)
+    for step in unmeasured:
+        step.result()
+    for mode in ("on", "ours"):
+        for case, step in [(case, jobs[mode].begin("first_step_s")) for case, jobs in crew.items()]:
+            rows[case][f"{mode}_first_s"] = step.result()
+    return rows
 
 
 def _steady_steps(case: Case, jobs: dict[str, Job]) -> dict[str, Any]:
     row = {f"{mode}_gib": job("peak_gib") for mode, job in jobs.items()}
     # Where the host is the limit, steps are short and noisy.
-    steps, turns = (3, 5) if case.batch > 32 else (4, 21)
+    steps, turns = (3, 5) if case.batch > 32 else (5, 11)
     rounds = [{mode: job("step_ms", steps) for mode, job in jobs.items()} for _ in range(turns)]
     row |= {f"{mode}_ms": statistics.median(times[mode] for times in rounds) for mode in jobs}
     better = min(("off", "on"), key=lambda mode: row[f"{mode}_ms"])
@@ -115,16 +133,17 @@ def _report(case: Case, row: dict[str, Any]) -> None:
 def _run(cases: Sequence[Case], path: Path) -> dict[str, dict[str, Any]]:
     figures = json.loads(path.read_text()) if path.exists() else {}
     with contextlib.ExitStack() as stack:
-        coming = _start_jobs(cases[0], stack)
-        for case, following in itertools.zip_longest(cases, cases[1:]):
-            jobs, coming = coming, _start_jobs(following, stack) if following else {}
-            row = _first_steps(case, jobs.pop("cold"), jobs)
-            for job in coming.values():
-                job.imported.result()
-            figures[str(case)] = row = row | _steady_steps(case, jobs) | _profile(case, jobs["ours"])
-            path.write_text(json.dumps(figures, indent=1) + "\n")
-            _report(case, row)
-            for job in jobs.values():
+        first, *others = _groups(cases)
+        coming = _start(first, stack)
+        for following in [*others, []]:
+            crew, coming = coming, _start(following, stack)
+            rows = _first_steps(crew)
+            wait([job.imported for jobs in coming.values() for job in jobs.values()])
+            for case, jobs in crew.items():
+                figures[str(case)] = rows[case] | _steady_steps(case, jobs) | _profile(case, jobs["ours"])
+                path.write_text(json.dumps(figures, indent=1) + "\n")
+                _report(case, figures[str(case)])
+            for job in [job for jobs in crew.values() for job in jobs.values()]:
                 job.shutdown(wait=False)
     return dict(figures)
 
