@@ -13,7 +13,7 @@ cdef enum:
     MOST_TENSORS = 10
     WORKSPACE_ALIGNMENT = 256
     RECENT_ROUTES = 4096
-    MOST_SPARE_BYTES = 4 << 20
+    MOST_SPARE_BYTES = (1 << 20) - WORKSPACE_ALIGNMENT  # more could pin one of PyTorch's large segments
 
 cdef long long clock = 0
 
@@ -91,7 +91,8 @@ cdef class Route:
 cdef class Table:
     cdef dict routes, readers
     cdef list recent  # by their signature's hash, and quicker to ask than `routes`
-    cdef object make_reader, spare, spare_owner
+    cdef object make_reader, spare_owner
+    cdef readonly object spare
     cdef uintptr_t spare_address
     cdef size_t spare_bytes
     cdef public long long epoch  # raising it sends every route's next call through Python

@@ -44,10 +44,10 @@ cdef class Dispatched:
     """Hands the calls that PyTorch's dispatcher makes to the plan table."""
 
     cdef Table table
-    cdef object has_torch_function, disable_torch_function, on_error
+    cdef object has_torch_function, disable_torch_function, passes_over
 
-    def __init__(self, table, has_torch_function, disable_torch_function, on_error):
-        self.table, self.on_error = table, on_error
+    def __init__(self, table, has_torch_function, disable_torch_function, passes_over):
+        self.table, self.passes_over = table, passes_over
         self.has_torch_function, self.disable_torch_function = has_torch_function, disable_torch_function
 
     def offer(self, planner, tuple tensors, tuple options, scalars):
@@ -60,4 +60,5 @@ cdef class Dispatched:
             # The dispatcher has carried out any pending negation.
             return self.table.run(planner, tensors, options, scalars, None, may_be_negated=False)
         except Exception as error:
-            self.on_error(error)
+            if not self.passes_over(error):
+                raise

@@ -92,6 +92,8 @@ def _first_steps(crew: _Crew) -> dict[Case, dict[str, Any]]:
     rows: dict[Case, dict[str, Any]] = {case: {"card": card} for case in crew}
     # This mode chooses nothing by timing, and is nearly all compiling.
     unmeasured = [jobs["off"].begin("first_step_s") for jobs in crew.values()]
+    if len(crew) > 1:
+        wait(unmeasured)
     for case, jobs in crew.items():
         cold = jobs.pop("cold")
         rows[case] |= {"cold_first_s": cold("first_step_s"), **cold("tuning", "cold")}

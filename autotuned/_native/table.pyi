@@ -59,6 +59,7 @@ class Route:
 class Table:
     epoch: int
     capacity: int
+    spare: object
     def __init__(self, make_reader: Callable[[Any], Reader], capacity: int) -> None: ...
     def clear(self) -> None: ...
     def reader(self, tensor: Any) -> Reader: ...
@@ -101,7 +102,7 @@ class Dispatched:
         table: Table,
         has_torch_function: Callable[[Any], bool],
         disable_torch_function: Callable[[], AbstractContextManager[Any]],
-        on_error: Callable[[Exception], None],
+        passes_over: Callable[[Exception], bool],
     ) -> None: ...
     def offer(
         self,

@@ -71,13 +71,14 @@ def planner(plan: Planner) -> Planner:
     return plan_or_decline
 
 
-def _leave_to_pytorch(error: Exception) -> None:
+def _is_left_to_pytorch(error: Exception) -> bool:
     if isinstance(error, DeviceLost) or not isinstance(error, ArgumentError | BackendError):
-        raise error
+        return False
     _warn_once(str(error))
+    return True
 
 
-offer = Dispatched(TABLE, has_torch_function, C.DisableTorchFunction, _leave_to_pytorch).offer
+offer = Dispatched(TABLE, has_torch_function, C.DisableTorchFunction, _is_left_to_pytorch).offer
 
 
 @functools.lru_cache(maxsize=100)
