@@ -87,7 +87,9 @@ class BatchSplit(Family):
             for images in _slice_sizes(task, conv, wanted):
                 others, suffix = [], ""
                 if left := conv.x[0] % images:
-                    others.append(rest := inner.first_guess(_sliced(task, conv, left)))
+                    # The device's first guess may want more workspace than the rewrite that fits the limit.
+                    alike = () if families is self._own else offer(families, _sliced(task, conv, left))
+                    others.append(rest := next(iter(alike), None) or inner.first_guess(_sliced(task, conv, left)))
                     suffix = f"/rest/{rest and rest.detail}"
                 if conv.direction == "backward_weight":
                     others.append(inner.first_guess(inner.posed(task, _total(conv, ceil_div(conv.x[0], images)))))

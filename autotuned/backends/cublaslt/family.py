@@ -111,8 +111,6 @@ class CublasLtFamily(Family):
             compiles = form == UNFUSED and self._adding_bias(problem)[1].compiles
             # Rewrites take only the first few, which are then of every kind.
             ordered = [*roomy[:2], *filter(algorithms.accepts, splits), *lean[:1], *roomy[2:], *lean[1:]]
-            if task.workspace_limit < _WORKSPACE_BYTES:
-                ordered[:0] = lean[:1]
             found = found or bool(ordered)
             yield from (Candidate(f"{form}.{config}", compiles) for config in dict.fromkeys(ordered))
 
