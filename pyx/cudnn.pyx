@@ -5,9 +5,11 @@ from cpython.pythread cimport (
     WAIT_LOCK, PyThread_acquire_lock, PyThread_allocate_lock, PyThread_release_lock, PyThread_type_lock
 )
 from libc.stdint cimport int64_t, uintptr_t
+from libc.string cimport memcmp, memcpy
 from posix.unistd cimport getpid
 
 cimport cudnn_abi as dnn
+cimport cython
 from current_context cimport ContextSwitch, enter, leave
 from native_run cimport Arguments, gather
 
@@ -16,6 +18,12 @@ from autotuned.errors import BackendError, OutOfMemory
 
 cdef enum:
     MOST_TENSORS = 16
+    KEPT_PACKS = 8
+
+ctypedef struct Pack:
+    void* descriptor
+    void* workspace
+    void* data[MOST_TENSORS]
 
 
 cdef void* find(library, str symbol) except NULL:
@@ -115,6 +123,7 @@ cdef class Descriptor:
         self.api.check(status, "cudnnBackendFinalize")
 
 
+@cython.no_gc_clear
 cdef class Execution:
     """A finalized plan, and where each of its tensors comes from: a pointer's slot, or a scalar passed by value."""
 
@@ -123,6 +132,9 @@ cdef class Execution:
     cdef int64_t uids[MOST_TENSORS]
     cdef int sources[MOST_TENSORS]
     cdef bint doubles
+    # Every step of a job has its tensors at the same addresses, and making a variant pack costs microseconds.
+    cdef Pack packs[KEPT_PACKS]
+    cdef int oldest
 
     def __init__(self, Descriptor plan, dict slots, dict scalars, bint doubles):
         self.plan, self.doubles = plan, doubles
@@ -131,6 +143,13 @@ cdef class Execution:
             raise ValueError(f"a graph has at most {MOST_TENSORS} tensors")
         for index, (uid, source) in enumerate((slots | scalars).items()):
             self.uids[index], self.sources[index] = uid, source
+
+    def __dealloc__(self):
+        if self.plan is not None and self.plan.api is not None and self.plan.api.pid == getpid():
+            previous = enter(&self.plan.api.switch)
+            for index in range(KEPT_PACKS):
+                drop(self.plan.api, &self.packs[index])
+            leave(&self.plan.api.switch, previous)
 
     @property
     def native_run(self):
@@ -162,24 +181,42 @@ cdef class Execution:
         return api.check(status, "cudnnBackendExecute")
 
     cdef int launch(self, Api api, void** data, void* workspace, void* stream) noexcept nogil:
-        cdef void* pack = NULL
+        cdef Pack* pack
+        cdef int index
         # Setting the stream costs driver calls, even when it is the same.
         cdef int status = 0 if stream == api.stream else api.set_stream(api.handle, stream)
         if status != 0:
             return status
         api.stream = stream
-        status = (
-            api.create_descriptor(dnn.CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR, &pack)
-            or api.set_attribute(
-                pack, dnn.CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, dnn.CUDNN_TYPE_INT64, self.count, self.uids
-            )
-            or api.set_attribute(
-                pack, dnn.CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, dnn.CUDNN_TYPE_VOID_PTR, self.count, data
-            )
-            or api.set_attribute(pack, dnn.CUDNN_ATTR_VARIANT_PACK_WORKSPACE, dnn.CUDNN_TYPE_VOID_PTR, 1, &workspace)
-            or api.finalize(pack)
-            or api.execute(api.handle, self.plan.pointer, pack)
-        )
-        if pack != NULL:
-            api.destroy_descriptor(pack)
+        for index in range(KEPT_PACKS):
+            pack = &self.packs[index]
+            if pack.descriptor and pack.workspace == workspace and not memcmp(pack.data, data, 8 * self.count):
+                return api.execute(api.handle, self.plan.pointer, pack.descriptor)
+        pack, self.oldest = &self.packs[self.oldest], (self.oldest + 1) % KEPT_PACKS
+        drop(api, pack)
+        pack.workspace = workspace
+        memcpy(pack.data, data, 8 * self.count)
+        status = api.create_descriptor(dnn.CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR, &pack.descriptor)
+        status = status or self.fill(api, pack) or api.execute(api.handle, self.plan.pointer, pack.descriptor)
+        if status != 0:
+            drop(api, pack)
         return status
+
+    cdef int fill(self, Api api, Pack* pack) noexcept nogil:
+        cdef void* made = pack.descriptor
+        return (
+            api.set_attribute(made, dnn.CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, dnn.CUDNN_TYPE_INT64, self.count, self.uids)
+            or api.set_attribute(
+                made, dnn.CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, dnn.CUDNN_TYPE_VOID_PTR, self.count, pack.data
+            )
+            or api.set_attribute(
+                made, dnn.CUDNN_ATTR_VARIANT_PACK_WORKSPACE, dnn.CUDNN_TYPE_VOID_PTR, 1, &pack.workspace
+            )
+            or api.finalize(made)
+        )
+
+
+cdef void drop(Api api, Pack* pack) noexcept nogil:
+    if pack.descriptor != NULL:
+        api.destroy_descriptor(pack.descriptor)
+        pack.descriptor = NULL

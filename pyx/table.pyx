@@ -13,7 +13,6 @@ cdef enum:
     MOST_TENSORS = 10
     WORKSPACE_ALIGNMENT = 256
     RECENT_ROUTES = 4096
-    MOST_SPARE_BYTES = (1 << 20) - WORKSPACE_ALIGNMENT  # more could pin one of PyTorch's large segments
 
 cdef long long clock = 0
 
@@ -75,6 +74,28 @@ cdef class Binding:
         self.source, self.allocate, self.copy, self.reads, self.writes = source, allocate, copy, reads, writes
 
 
+@cython.final
+cdef class Spare:
+    """A workspace for one call at a time on a device's default stream, which orders them and is never captured."""
+
+    cdef object allocate
+    cdef uintptr_t address
+    cdef size_t nbytes
+    cdef bint taken
+
+    def __init__(self, nbytes, allocate):
+        """`allocate(nbytes)` gives the address when it is first needed, or 0 to do without."""
+        self.nbytes, self.allocate = nbytes, allocate
+
+    cdef bint take(self, size_t nbytes) except -1:
+        if self.taken or nbytes > self.nbytes:
+            return False
+        self.taken = True  # for good, unless there is memory
+        if self.address == 0:
+            self.address = self.allocate(self.nbytes)
+        return self.address != 0
+
+
 cdef class Route:
     """How calls of one signature run. A subclass supplies the slow paths; with no bindings, calls are declined."""
 
@@ -82,7 +103,7 @@ cdef class Route:
     cdef public long long version, epoch
     cdef public tuple bindings
     cdef public object current_stream, is_capturing, allocate_workspace, memory_errors, wrap
-    cdef public object spare_owner  # routes that have the same one may hand a small workspace on to each other
+    cdef public Spare spare
     cdef object planner
     cdef bytes signature
 
@@ -91,10 +112,7 @@ cdef class Route:
 cdef class Table:
     cdef dict routes, readers
     cdef list recent  # by their signature's hash, and quicker to ask than `routes`
-    cdef object make_reader, spare_owner
-    cdef readonly object spare
-    cdef uintptr_t spare_address
-    cdef size_t spare_bytes
+    cdef object make_reader
     cdef public long long epoch  # raising it sends every route's next call through Python
     cdef public Py_ssize_t capacity
 
@@ -104,7 +122,7 @@ cdef class Table:
 
     def clear(self):
         self.epoch += 1
-        self.routes, self.recent, self.spare = {}, [None] * RECENT_ROUTES, None
+        self.routes, self.recent = {}, [None] * RECENT_ROUTES
 
     cpdef Reader reader(self, tensor):
         reader = self.readers.get(type(tensor))
@@ -173,8 +191,8 @@ cdef class Table:
     cdef follow(self, Route route, tuple tensors, View* views, scalars, workspace):
         cdef Running running
         cdef Arguments arguments
-        cdef bint hit = True, capturing = False, handed_on = False
-        cdef size_t nbytes = 0
+        cdef bint hit = True, capturing = False
+        cdef Spare spare = None
         refuse_overlaps(route, tensors, views)
         arguments.workspace, arguments.stream = 0, 0 if route.current_stream is None else route.current_stream()
         if arguments.stream != 0 and route.is_capturing(arguments.stream):
@@ -187,33 +205,28 @@ cdef class Table:
 
         if workspace is not None:
             arguments.workspace = route.checked_workspace(workspace, running, tensors)
-        elif running.workspace:
-            # Allocating a small one costs as much as a launch. The default stream orders its users, and has no graphs.
-            handed_on = route.spare_owner is not None and arguments.stream == 0
-            handed_on = handed_on and running.workspace <= MOST_SPARE_BYTES
-            if handed_on and self.spare is not None and self.spare_owner is route.spare_owner:
-                if self.spare_bytes >= running.workspace:
-                    workspace, arguments.workspace, nbytes = self.spare, self.spare_address, self.spare_bytes
-                self.spare = None
+        elif running.workspace and arguments.stream == 0 and route.spare and route.spare.take(running.workspace):
+            spare, arguments.workspace = route.spare, route.spare.address
+        else:
             while workspace is None and running.workspace:
                 try:
-                    nbytes = running.workspace
-                    workspace = route.allocate_workspace(nbytes + WORKSPACE_ALIGNMENT)
+                    workspace = route.allocate_workspace(running.workspace + WORKSPACE_ALIGNMENT)
                     arguments.workspace = aligned(self.address(workspace))
                 except route.memory_errors:
                     running = route.with_less_workspace(running)
 
-        if route.slot is not None:
-            route.slot.note(running, hit)
-        if running.run is None:
-            return None
-        held = self.bind(route, tensors, views, &arguments)
-        start(&running.runner, &arguments, scalars)
+        try:
+            if route.slot is not None:
+                route.slot.note(running, hit)
+            if running.run is None:
+                return None
+            held = self.bind(route, tensors, views, &arguments)
+            start(&running.runner, &arguments, scalars)
+        finally:
+            if spare is not None:
+                spare.taken = False
         if capturing:
             route.keep_for_graph(running, workspace, [*tensors, *held])
-        if handed_on:
-            self.spare_address, self.spare_bytes, self.spare_owner = arguments.workspace, nbytes, route.spare_owner
-            self.spare = workspace
         return results_of(route, tensors, held)
 
     cdef list bind(self, Route route, tuple tensors, const View* views, Arguments* arguments):

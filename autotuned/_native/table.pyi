@@ -44,6 +44,9 @@ class Binding:
         writes: bool = False,
     ) -> None: ...
 
+class Spare:
+    def __init__(self, nbytes: int, allocate: Callable[[int], int]) -> None: ...
+
 class Route:
     slot: Slot | None
     version: int
@@ -54,12 +57,11 @@ class Route:
     allocate_workspace: Callable[[int], Any]
     memory_errors: tuple[type[Exception], ...]
     wrap: Callable[[Any], Any] | None
-    spare_owner: object
+    spare: Spare | None
 
 class Table:
     epoch: int
     capacity: int
-    spare: object
     def __init__(self, make_reader: Callable[[Any], Reader], capacity: int) -> None: ...
     def clear(self) -> None: ...
     def reader(self, tensor: Any) -> Reader: ...

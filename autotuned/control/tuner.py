@@ -278,7 +278,7 @@ def shut_down() -> None:
 
 def _start_afresh_in_child() -> None:
     global _current, _creating
-    capture.keep(_current, TABLE.spare)  # they are the parent's, and must not be destroyed here
+    capture.keep(_current)  # its plans are the parent's, and must not be destroyed here
     _current, _creating = None, threading.Lock()
     TABLE.clear()
 

@@ -8,10 +8,11 @@ from typing import Any
 import torch
 from torch.overrides import has_torch_function
 
-from autotuned._native.table import Dispatched, Route
+from autotuned._native.table import Dispatched, Route, Spare
+from autotuned.backends.device import Device
 from autotuned.backends.registry import get_device
 from autotuned.control.tuner import TABLE
-from autotuned.errors import ArgumentError, ArgumentTypeError, BackendError, DeviceLost
+from autotuned.errors import ArgumentError, ArgumentTypeError, BackendError, DeviceLost, OutOfMemory
 from autotuned.ops.layout import Shape
 from autotuned.ops.problem import Problem
 from autotuned.ops.routing import ProblemRoute, Tensors, is_empty
@@ -21,6 +22,8 @@ from autotuned.torch.platform import C
 from autotuned.torch.stock import stock_family
 
 _log = logging.getLogger("autotuned")
+
+_SPARE_BYTES = 16 << 20
 
 # Options begin with the platform's settings.
 Options = tuple[Any, ...]
@@ -42,13 +45,27 @@ class TorchRoute(ProblemRoute):
         tensors = tuple(tensor if name in used else None for name, tensor in zip(names, tensors, strict=True))
         stock = stock_family(problem, get_device(view_of(names[0], tensors[0]).device))
         super().__init__(problem, names, tensors, stock=stock, deterministic=options[0][1], result_strides=strides)
-        self.spare_owner = self.device
+        self.spare = _spare_workspace(self.device)
 
     def is_differentiated(self, tensors: Tensors) -> bool:
         # A Function's forward, as in torch.compile and checkpointing, runs with both gradient modes off.
         in_function = not C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
         recorded = torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
         return in_function or recorded or steps.in_backward()
+
+
+@functools.cache
+def _spare_workspace(device: Device) -> Spare:
+    """Allocating one costs the host as much as a launch. Kept in PyTorch's pool, it could pin gigabytes there."""
+
+    def allocate(nbytes: int) -> int:
+        try:
+            with device.outside_capture():
+                return device.allocate(nbytes)
+        except OutOfMemory:
+            return 0
+
+    return Spare(_SPARE_BYTES, allocate)
 
 
 def planner(plan: Planner) -> Planner:

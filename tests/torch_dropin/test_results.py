@@ -195,7 +195,7 @@ def test_pytorch_gets_what_we_do_not_support(call, caplog):
     assert (calls(), caplog.text) == (0, "")
 
 
-def test_calls_that_hand_a_workspace_on_stay_apart_on_threads(device, monkeypatch):
+def test_threads_never_have_the_spare_workspace_at_once(device, monkeypatch):
     def norms(seed):
         sizes = [(1 + (seed + turn) % 4, 8, 40, 40) for turn in range(12)]
         inputs = [(torch.arange(math.prod(size), device=device) + seed).sin().view(size) for size in sizes]
