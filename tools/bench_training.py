@@ -1,4 +1,4 @@
-"""Training steps of torchvision's models: stock with cudnn.benchmark off and on, and with FLAGS_use_autotune=1.
+"""Training steps of torchvision's models: stock with cudnn.benchmark off and on, and with the drop-in.
 
     python -m tools.bench_training --results DIR [--only "resnet50 NHWC bfloat16 256"]
 
@@ -23,6 +23,7 @@ import click
 from tools.scratch_store import scratch_store
 
 MODELS = ("resnet50", "mobilenet_v2", "efficientnet_b0", "convnext_tiny")
+_MODES = ("cold", "off", "on", "ours")
 
 
 class Case(NamedTuple):
@@ -51,18 +52,12 @@ def _in_job(function: str, *arguments: Any) -> Any:
     return getattr(import_module("tools.training_job"), function)(*arguments)
 
 
-def _set_environment(variables: dict[str, str]) -> None:
-    os.environ.update(variables)
-
-
 class Job(ProcessPoolExecutor):
     def __init__(self, mode: str, case: Case) -> None:
-        variables = {
-            "FLAGS_use_autotune": str(mode in ("cold", "ours")),
-            "CUDA_CACHE_DISABLE": str(int(case in ON_A_FRESH_NODE and mode != "off")),
-        }
-        super().__init__(1, multiprocessing.get_context("spawn"), _set_environment, (variables,))
-        self.imported = self.begin("set_cudnn_benchmark", mode == "on")
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload(["tools.training_job"])  # importing it takes longer than most cases
+        fresh_node = case in ON_A_FRESH_NODE and mode != "off"
+        super().__init__(1, context, _in_job, ("configure", mode in ("cold", "ours"), mode == "on", fresh_node))
 
     def begin(self, function: str, *arguments: Any) -> Future[Any]:
         return self.submit(_in_job, function, *arguments)
@@ -71,22 +66,13 @@ class Job(ProcessPoolExecutor):
         return self.begin(function, *arguments).result()
 
 
-_Crew = dict[Case, dict[str, Job]]
-
-
 def _groups(cases: Sequence[Case]) -> list[list[Case]]:
     """Starting is most of the time. Cases that the host limits start together: kernels can't decide their outcome."""
     runs = ((small, list(run)) for small, run in itertools.groupby(cases, SUITES["batch 8"].__contains__))
     return [group for small, run in runs for group in ([run] if small else [[case] for case in run])]
 
 
-def _start(cases: Sequence[Case], stack: contextlib.ExitStack) -> _Crew:
-    return {
-        case: {mode: stack.enter_context(Job(mode, case)) for mode in ("cold", "off", "on", "ours")} for case in cases
-    }
-
-
-def _first_steps(crew: _Crew) -> dict[Case, dict[str, Any]]:
+def _first_steps(crew: dict[Case, dict[str, Job]]) -> dict[Case, dict[str, Any]]:
     builds = [job.begin("build", *case) for case, jobs in crew.items() for job in jobs.values()]
     (card,) = {build.result() for build in builds}
     rows: dict[Case, dict[str, Any]] = {case: {"card": card} for case in crew}
@@ -134,19 +120,13 @@ def _report(case: Case, row: dict[str, Any]) -> None:
 
 def _run(cases: Sequence[Case], path: Path) -> dict[str, dict[str, Any]]:
     figures = json.loads(path.read_text()) if path.exists() else {}
-    with contextlib.ExitStack() as stack:
-        first, *others = _groups(cases)
-        coming = _start(first, stack)
-        for following in [*others, []]:
-            crew, coming = coming, _start(following, stack)
-            rows = _first_steps(crew)
-            wait([job.imported for jobs in coming.values() for job in jobs.values()])
-            for case, jobs in crew.items():
-                figures[str(case)] = rows[case] | _steady_steps(case, jobs) | _profile(case, jobs["ours"])
+    for group in _groups(cases):
+        with contextlib.ExitStack() as stack:
+            crew = {case: {mode: stack.enter_context(Job(mode, case)) for mode in _MODES} for case in group}
+            for case, row in _first_steps(crew).items():
+                figures[str(case)] = row | _steady_steps(case, crew[case]) | _profile(case, crew[case]["ours"])
                 path.write_text(json.dumps(figures, indent=1) + "\n")
                 _report(case, figures[str(case)])
-            for job in [job for jobs in crew.values() for job in jobs.values()]:
-                job.shutdown(wait=False)
     return dict(figures)
 
 
@@ -154,6 +134,7 @@ def _run(cases: Sequence[Case], path: Path) -> dict[str, dict[str, Any]]:
 @click.option("--only", multiple=True, help="The cases whose label has this text, in the order given.")
 @click.option("--results", type=click.Path(path_type=Path))
 def main(only: Sequence[str], results: Path | None) -> None:
+    os.environ |= {"FLAGS_use_autotune": "0"}  # each job turns it on for itself
     every = [case for suite in SUITES.values() for case in suite]
     cases = list(dict.fromkeys(case for text in only or [""] for case in every if text in str(case)))
     if not cases:

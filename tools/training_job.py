@@ -1,5 +1,6 @@
-"""One process of the training benchmark: an ordinary training step. Only its environment turns autotuned on."""
+"""One process of the training benchmark: an ordinary training step."""
 
+import os
 import time
 from collections.abc import Callable
 
@@ -9,8 +10,13 @@ import torchvision
 _step: Callable[[], None]
 
 
-def set_cudnn_benchmark(on: bool) -> None:
-    torch.backends.cudnn.benchmark = on
+def configure(autotune: bool, cudnn_benchmark: bool, fresh_node: bool) -> None:
+    os.environ["CUDA_CACHE_DISABLE"] = str(int(fresh_node))
+    torch.backends.cudnn.benchmark = cudnn_benchmark
+    if autotune:
+        import autotuned.torch
+
+        autotuned.torch.enable()  # as FLAGS_use_autotune=1 does at `import torch`
 
 
 def build(name: str, layout: str, dtype: str, batch: int, compiled: bool) -> str:
