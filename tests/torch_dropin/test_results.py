@@ -197,11 +197,13 @@ def test_pytorch_gets_what_we_do_not_support(call, caplog):
 
 def test_threads_never_have_the_spare_workspace_at_once(device, monkeypatch):
     def norms(seed):
-        sizes = [(1 + (seed + turn) % 4, 8, 40, 40) for turn in range(12)]
+        sizes = [(1 + (seed + turn) % 4, 64, 24, 24) for turn in range(12)]
         inputs = [(torch.arange(math.prod(size), device=device) + seed).sin().view(size) for size in sizes]
-        return [F.conv2d(F.batch_norm(x, None, None, training=True), w, padding=1) for x in inputs]
+        return [F.conv2d(F.batch_norm(x, None, None, training=True).to(dtype), w, padding=1) for x in inputs]
 
-    w = torch.randn(16, 8, 3, 3, device=device)
+    # Tensor cores want channels last, so cuDNN copies these through a workspace.
+    dtype = torch.float32 if device == "cpu" else torch.bfloat16
+    w = torch.randn(16, 64, 3, 3, device=device, dtype=dtype)
     wanted = list(map(norms, range(4)))
     with unsearched_kernels_of_ours(monkeypatch), ThreadPoolExecutor(4) as threads:
         assert_alike(list(threads.map(norms, range(4))), wanted)
