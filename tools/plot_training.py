@@ -43,8 +43,9 @@ def main(figures: Path, picture: Path) -> None:
         steps, starts = figure.subplots(1, 2, width_ratios=(3, 2))
         _bars(steps, rows, list(_LABELS), "ms", 1)
         _bars(starts, {case: rows[case] for case in ON_A_FRESH_NODE if case in rows}, ["on", "ours"], "first_s", 1)
-        steps.set_title("Training step, ms", loc="left")
-        starts.set_title("First step: fresh node, warm store, s", loc="left")
+        starts.set_ylim(steps.get_ylim())
+        steps.set_title("Training step, ms\n(bf16, batch 256)", loc="left")
+        starts.set_title("First step, s\n(fresh node, warm store)", loc="left")
         figure.legend(*steps.get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
         figure.savefig(picture, metadata={"Date": None, "Creator": None} if picture.suffix == ".svg" else None)
 
