@@ -76,7 +76,7 @@ def tune(
         layout=changes["layout"],
         allow_tf32=False if changes["no_tf32"] else None,
         bias=changes["bias"],
-        directions=frozenset(direction for name in changes["directions"] for direction in DIRECTION_NAMES[name]),
+        directions=frozenset(() if "all" in changes["directions"] else changes["directions"]),
     )
     chosen = devices.named(device_names) or devices.best()
     workload = read_workloads(workloads, options, _CPU_BATCH if chosen[0].name == "cpu" else _GPU_BATCH)

@@ -81,6 +81,13 @@ def test_a_dry_run_applies_the_options_and_starts_no_daemon():
     assert not admin.status()["running"]
 
 
+@pytest.mark.parametrize(
+    ("direction", "count"), [("ALL", 92), ("backward", 57), ("backward_data", 22), ("forward", 35)]
+)
+def test_backward_and_all_include_batch_norms_backward_pass(direction, count):
+    assert len(report("tune", "resnet50", "--dry-run", "--direction", direction)["problems"]) == count
+
+
 def test_a_bad_line_stops_everything_before_any_search(layers, tmp_path):
     bad = tmp_path / "[bold]bad.csv"
     bad.write_text(LAYERS + "third,2,x,8,8,4,1,1,0\n")
