@@ -22,11 +22,9 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except (ArgumentError, ArgumentTypeError) as error:
             fail(str(error), BAD_INPUT)
-        except Error as error:
-            fail(str(error), FAILED)
         except BrokenPipeError:
             raise  # as after `| head`, which click passes over in silence
-        except OSError as error:
+        except (Error, OSError) as error:
             fail(str(error), FAILED)
         except KeyboardInterrupt:
             ctx.exit(INTERRUPTED)

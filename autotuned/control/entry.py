@@ -110,8 +110,11 @@ class Entry(Slot):
             self._unchoose()
             self.evicted, self.running, self.pending, self.stored = True, None, None, Stored()
 
+    def _usable_workspace(self) -> int:
+        return min(workspace_limit(), self._memory_limit)
+
     def ranked(self) -> list[Trial]:
-        return rank(self.stored, min(workspace_limit(), self._memory_limit), self.subject.families)
+        return rank(self.stored, self._usable_workspace(), self.subject.families)
 
     def choose(self) -> Running:
         """What runs under today's record and limits, loaded if need be."""
@@ -133,7 +136,7 @@ class Entry(Slot):
                 raise OutOfMemory(f"no workspace could be allocated for {self.subject}; free some memory") from None
 
     def _winner(self) -> Running | None:
-        limit = min(workspace_limit(), self._memory_limit)  # read once, as another thread may be setting it
+        limit = self._usable_workspace()  # read once, as another thread may be setting it
         ranked, record = rank(self.stored, limit, self.subject.families), self.stored.record
         if not ranked or record is None:
             return None
@@ -162,4 +165,4 @@ class Entry(Slot):
                 f"frozen mode has no usable record of {self.subject} for {self.subject.key.device} with "
                 f"{self.subject.key.library}; tune it with AUTOTUNED_FROZEN off, or name a snapshot that has it"
             )
-        return Running(*self.subject.guess(min(workspace_limit(), self._memory_limit), self.stored.bans, self.policy))
+        return Running(*self.subject.guess(self._usable_workspace(), self.stored.bans, self.policy))

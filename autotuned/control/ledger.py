@@ -14,7 +14,7 @@ def _sum(groups: dict[str, GroupUsage]) -> GroupUsage:
 
 
 def share(calls: int, usage: GroupUsage) -> float:
-    return calls / max(usage.hits + usage.misses, 1)
+    return calls / max(usage.calls, 1)
 
 
 class Ledger:
@@ -59,9 +59,8 @@ class Ledger:
         }
         if step is not None:
             self._last_step = groups
-            hits, misses = (
-                sum([usage.hits for usage in groups.values()]),
-                sum([usage.misses for usage in groups.values()]),
-            )
-            self.step_hit_rates.append(hits / max(hits + misses, 1))
+            # Only these two sums, since every step pays for them.
+            hits = sum(usage.hits for usage in groups.values())
+            misses = sum(usage.misses for usage in groups.values())
+            self.step_hit_rates.append(share(hits, GroupUsage(hits, misses)))
         return StepUsage(step, groups)

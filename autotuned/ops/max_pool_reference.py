@@ -16,9 +16,8 @@ _SAMPLES = (3, 9, 12, 12)  # along N, C, rows and columns
 
 
 def checks(pool: "MaxPoolProblem") -> Sequence[Check]:
-    # Negative, so that padding which is taken for zeros wins.
     if pool.direction == "forward":
-        return [Check({0: (-1.0, 1.0)})]
+        return [Check({0: (-1.0, 1.0)})]  # negative, so that padding which is taken for zeros wins
     rng, image = np.random.default_rng(0), (*pool.output[2:], pool.image_channels)
     rows, columns, _ = np.indices(image, sparse=True)
     taps = (rng.integers(window, size=image, dtype=np.int8) for window in pool.window)
