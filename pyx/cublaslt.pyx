@@ -9,10 +9,12 @@ from cpython.pythread cimport (
     WAIT_LOCK, PyThread_acquire_lock, PyThread_allocate_lock, PyThread_release_lock, PyThread_type_lock
 )
 from current_context cimport ContextSwitch, enter, leave
-from native_run cimport Arguments, gather
+from native_run cimport Arguments
 
 from autotuned.backends.cublaslt import abi
 from autotuned.errors import BackendError, OutOfMemory
+
+include "native_plan.pxi"
 
 cdef enum:
     MOST_SUGGESTIONS = 64
@@ -174,7 +176,7 @@ cdef class Operation(Descriptor):
         return algorithms
 
 
-cdef class Execution:
+cdef class Execution(NativePlan):
     """An operation, an algorithm that supports it, and the slots of its two factors among a plan's pointers."""
 
     cdef Operation operation
@@ -200,15 +202,6 @@ cdef class Execution:
             leave(&api.switch, previous)
         api.check(status, "cublasLtMatmulAlgoCheck")
         self.workspace = result.workspaceSize
-
-    @property
-    def native_run(self):
-        return <uintptr_t><void*>self.run_with
-
-    def run(self, pointers, uintptr_t workspace, uintptr_t stream, scalars):
-        cdef Arguments arguments
-        gather(&arguments, pointers, workspace, stream)
-        self.run_with(&arguments, scalars)
 
     cdef int run_with(self, const Arguments* given, scalars) except -1:
         cdef Operation operation = self.operation

@@ -11,14 +11,16 @@ from posix.unistd cimport getpid
 cimport cudnn_abi as dnn
 cimport cython
 from current_context cimport ContextSwitch, enter, leave
-from native_run cimport Arguments, gather
+from native_run cimport Arguments
 
 from autotuned.backends.cudnn import abi
 from autotuned.errors import BackendError, OutOfMemory
 
+include "native_plan.pxi"
+
 cdef enum:
     MOST_TENSORS = 16
-    KEPT_PACKS = 8
+    KEPT_PACKS = 32
 
 ctypedef struct Pack:
     void* descriptor
@@ -124,7 +126,7 @@ cdef class Descriptor:
 
 
 @cython.no_gc_clear
-cdef class Execution:
+cdef class Execution(NativePlan):
     """A finalized plan, and where each of its tensors comes from: a pointer's slot, or a scalar passed by value."""
 
     cdef Descriptor plan
@@ -150,15 +152,6 @@ cdef class Execution:
             for index in range(KEPT_PACKS):
                 drop(self.plan.api, &self.packs[index])
             leave(&self.plan.api.switch, previous)
-
-    @property
-    def native_run(self):
-        return <uintptr_t><void*>self.run_with
-
-    def run(self, pointers, uintptr_t workspace, uintptr_t stream, scalars):
-        cdef Arguments arguments
-        gather(&arguments, pointers, workspace, stream)
-        self.run_with(&arguments, scalars)
 
     cdef int run_with(self, const Arguments* given, scalars) except -1:
         cdef void* data[MOST_TENSORS]

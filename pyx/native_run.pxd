@@ -1,4 +1,4 @@
-# A plan's `run` without lists or Python calls. An extension type offers it by an attribute `native_run`: its address.
+# A plan's `run` without lists or Python calls. A NativePlan offers it by its attribute `native_run`: the address.
 
 from cpython.object cimport PyObject
 from libc.stdint cimport uintptr_t
@@ -36,10 +36,7 @@ cdef inline int start(const Runner* runner, const Arguments* arguments, scalars)
     return 0
 
 
-cdef inline int gather(Arguments* arguments, pointers, uintptr_t workspace, uintptr_t stream) except -1:
-    if len(pointers) > MOST_POINTERS:
+cdef inline int counted(Py_ssize_t pointers) except -1:
+    if pointers > MOST_POINTERS:
         raise ValueError(f"a plan has at most {<int>MOST_POINTERS} pointers")
-    arguments.count, arguments.workspace, arguments.stream = len(pointers), workspace, stream
-    for slot in range(MOST_POINTERS):
-        arguments.pointers[slot] = pointers[slot] if slot < arguments.count else 0
-    return 0
+    return pointers

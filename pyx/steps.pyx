@@ -3,7 +3,9 @@
 
 cimport cython
 from libc.stdint cimport uintptr_t
-from native_run cimport MOST_POINTERS, Arguments, Runner, gather, runner_of, start
+from native_run cimport MOST_POINTERS, Arguments, Runner, counted, runner_of, start
+
+include "native_plan.pxi"
 
 cdef enum:
     WORKSPACE = -2
@@ -19,15 +21,13 @@ cdef class Step:
     cdef uintptr_t offsets[MOST_POINTERS]
 
     def __init__(self, run, places):
-        if len(places) > MOST_POINTERS:
-            raise ValueError(f"a plan has at most {<int>MOST_POINTERS} pointers")
-        self.run, self.runner, self.count = run, runner_of(run), len(places)
+        self.run, self.runner, self.count = run, runner_of(run), counted(len(places))
         for index, place in enumerate(places):
             self.slots[index], self.offsets[index] = place
 
 
 @cython.final
-cdef class Steps:
+cdef class Steps(NativePlan):
     """Each step is a plan's `run`, and for each of its pointers a slot and a byte offset; with none, it gets all."""
 
     cdef tuple steps
@@ -35,15 +35,6 @@ cdef class Steps:
 
     def __init__(self, steps, temporary_bytes=0):
         self.steps, self.temporary_bytes = tuple([Step(*step) for step in steps]), temporary_bytes
-
-    @property
-    def native_run(self):
-        return <uintptr_t><void*>self.run_with
-
-    def run(self, pointers, uintptr_t workspace, uintptr_t stream, scalars):
-        cdef Arguments arguments
-        gather(&arguments, pointers, workspace, stream)
-        self.run_with(&arguments, scalars)
 
     cdef int run_with(self, const Arguments* outer, scalars) except -1:
         cdef Arguments inner

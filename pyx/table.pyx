@@ -3,7 +3,7 @@
 
 cimport cython
 from cpython.bytes cimport PyBytes_FromStringAndSize
-from native_run cimport MOST_POINTERS, Arguments, Runner, runner_of, start
+from native_run cimport Arguments, Runner, counted, runner_of, start
 
 include "tensor_views.pxi"
 include "signature.pxi"
@@ -72,28 +72,6 @@ cdef class Binding:
 
     def __init__(self, source=-1, allocate=None, copy=None, reads=False, writes=False):
         self.source, self.allocate, self.copy, self.reads, self.writes = source, allocate, copy, reads, writes
-
-
-@cython.final
-cdef class Spare:
-    """A workspace for one call at a time on a device's default stream, which orders them and is never captured."""
-
-    cdef object allocate
-    cdef uintptr_t address
-    cdef size_t nbytes
-    cdef bint taken
-
-    def __init__(self, nbytes, allocate):
-        """`allocate(nbytes)` gives the address when it is first needed, or 0 to do without."""
-        self.nbytes, self.allocate = nbytes, allocate
-
-    cdef bint take(self, size_t nbytes) except -1:
-        if self.taken or nbytes > self.nbytes:
-            return False
-        self.taken = True  # for good, unless there is memory
-        if self.address == 0:
-            self.address = self.allocate(self.nbytes)
-        return self.address != 0
 
 
 cdef class Route:
@@ -232,9 +210,7 @@ cdef class Table:
     cdef list bind(self, Route route, tuple tensors, const View* views, Arguments* arguments):
         """Set the plan's pointers, and return the tensors that were made for them."""
         cdef Binding binding
-        if len(route.bindings) > MOST_POINTERS:
-            raise ValueError(f"a plan has at most {<int>MOST_POINTERS} pointers")
-        arguments.count = len(route.bindings)
+        arguments.count = counted(len(route.bindings))
         held = [None] * arguments.count
         for slot in range(arguments.count):
             binding = <Binding>route.bindings[slot]

@@ -23,6 +23,28 @@ cdef class TorchAllocator:
 
 
 @cython.final
+cdef class Spare:
+    """A workspace for one call at a time on a device's default stream, which orders them and is never captured."""
+
+    cdef object allocate
+    cdef uintptr_t address
+    cdef size_t nbytes
+    cdef bint taken
+
+    def __init__(self, nbytes, allocate):
+        """`allocate(nbytes)` gives the address when it is first needed, or 0 to do without."""
+        self.nbytes, self.allocate = nbytes, allocate
+
+    cdef bint take(self, size_t nbytes) except -1:
+        if self.taken or nbytes > self.nbytes:
+            return False
+        self.taken = True  # for good, unless there is memory
+        if self.address == 0:
+            self.address = self.allocate(self.nbytes)
+        return self.address != 0
+
+
+@cython.final
 cdef class TorchSettings:
     """Each function reads one of PyTorch's settings. Without the last two, TF32 is allowed and threads don't count."""
 
