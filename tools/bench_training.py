@@ -124,8 +124,11 @@ def _run(cases: Sequence[Case], path: Path) -> dict[str, dict[str, Any]]:
         with contextlib.ExitStack() as stack:
             crew = {case: {mode: stack.enter_context(Job(mode, case)) for mode in _MODES} for case in group}
             for case, row in _first_steps(crew).items():
-                figures[str(case)] = row | _steady_steps(case, crew[case]) | _profile(case, crew[case]["ours"])
-                path.write_text(json.dumps(figures, indent=1) + "\n")
+                figures[str(case)] = row | _steady_steps(case, crew[case])
+                try:
+                    figures[str(case)] |= _profile(case, crew[case]["ours"])
+                finally:
+                    path.write_text(json.dumps(figures, indent=1) + "\n")
                 _report(case, figures[str(case)])
     return dict(figures)
 
