@@ -1,6 +1,7 @@
 """A convolution as several over slices of its batch."""
 
 import dataclasses
+import functools
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -21,7 +22,7 @@ _MOST_A_FAMILY = 4
 _MOST_FOR_WORKSPACE = 16  # slices; beyond that, a kernel that needs no workspace does better
 _HUNGRIEST = 8  # times the operands' bytes: no kernel that is worth a split wants more
 
-_Offer = Callable[[Sequence[Family], Task], Iterable[Candidate]]
+_Offer = Callable[[Task], Iterable[Candidate]]
 
 
 class BatchSplit(Family):
@@ -36,16 +37,10 @@ class BatchSplit(Family):
         self._own, self._rewrites, self._all = families, rewrites, [*families, *rewrites]
 
     def candidates(self, task: Task) -> Iterator[Candidate]:
-        def likeliest(families: Sequence[Family], part: Task) -> Iterator[Candidate]:
-            if families is self._own:
-                return inner.likeliest(families, part, _MOST_A_FAMILY)
-            # A rewrite has picked its likeliest already, and is not to be dropped because its copies compile.
-            return inner.leading(families[0], part, _MOST_A_FAMILY)
-
-        return self._offered(task, self._rewrites, likeliest)
+        return self._offered(task, functools.partial(inner.likeliest, self._own, most=_MOST_A_FAMILY), self._rewrites)
 
     def guesses(self, task: Task) -> Iterator[Candidate]:
-        return self._offered(task, (), inner.guessed)
+        return self._offered(task, functools.partial(inner.guessed, self._own), ())
 
     def build(self, task: Task, detail: str, artifacts: Artifacts) -> Plan:
         conv, found = task.computation, re.fullmatch(r"n([1-9]\d*)/(.+?)(?:/rest/(.+))?", detail)
@@ -76,26 +71,29 @@ class BatchSplit(Family):
         sequence.add(inner.build_first_guess(inner.posed(task, total), artifacts), parts, Place(OUT))
         return sequence
 
-    def _offered(self, task: Task, rewrites: Sequence[Rewrite], offer: _Offer) -> Iterator[Candidate]:
+    def _offered(self, task: Task, own: _Offer, rewrites: Sequence[Rewrite]) -> Iterator[Candidate]:
         conv = task.computation
         if not isinstance(conv, Convolution) or conv.epilogue or conv.x[0] == 1:
             return
         short = 0 < task.workspace_limit < _HUNGRIEST * conv.x[0] * sum(_image_bytes(conv))
-        wants: list[tuple[Sequence[Family], int]] = [(self._own, self._first_workspace(task) if short else 0)]
-        wants += [([rewrite], rewrite.least_workspace(task) if short else 0) for rewrite in rewrites]
-        for families, wanted in wants:
+        # A rewrite has picked its likeliest already, and is not to be dropped because its copies compile.
+        wants = {own: self._first_workspace(task) if short else 0} | {
+            functools.partial(inner.leading, rewrite, most=_MOST_A_FAMILY): short and rewrite.least_workspace(task)
+            for rewrite in rewrites
+        }
+        for offer, wanted in wants.items():
             for images in _slice_sizes(task, conv, wanted):
                 others, suffix = [], ""
                 if left := conv.x[0] % images:
                     # The device's first guess may want more workspace than the rewrite that fits the limit.
-                    alike = () if families is self._own else offer(families, _sliced(task, conv, left))
+                    alike = () if offer is own else offer(_sliced(task, conv, left))
                     others.append(rest := next(iter(alike), None) or inner.first_guess(_sliced(task, conv, left)))
                     suffix = f"/rest/{rest and rest.detail}"
                 if conv.direction == "backward_weight":
                     others.append(inner.first_guess(inner.posed(task, _total(conv, ceil_div(conv.x[0], images)))))
                 if all(others):
                     compiles = any(other and other.compiles for other in others)
-                    for core in offer(families, _sliced(task, conv, images)):
+                    for core in offer(_sliced(task, conv, images)):
                         detail = f"n{images}/{core.detail}{suffix}"
                         yield dataclasses.replace(core, detail=detail, compiles=compiles or core.compiles)
 

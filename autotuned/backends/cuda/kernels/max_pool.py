@@ -44,13 +44,9 @@ class MaxPoolFamily(Family):
 
     def build(self, task: Task, detail: str, artifacts: Artifacts) -> Plan:
         pool = task.computation
-        if not isinstance(pool, MaxPoolProblem) or detail not in _shares(pool):
+        if not isinstance(pool, MaxPoolProblem) or not (share := _shares(pool).get(detail)):
             raise BackendError(f"there is no max pooling kernel {detail!r} for {pool}")
-        width, rows = _shares(pool)[detail]
-        geometry, module = (
-            _geometry(pool, width, rows),
-            self._device.modules.load(_source(pool, width, rows), artifacts),
-        )
+        geometry, module = _geometry(pool, *share), self._device.modules.load(_source(pool, *share), artifacts)
         grid, arguments = [ceil_div(geometry.threads, _THREADS)], [*map(pointer, range(3)), constant(geometry)]
         return KernelPlan(module, [module.launch("max_pool", grid, [_THREADS], arguments)])
 
