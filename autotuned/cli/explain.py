@@ -18,7 +18,7 @@ from autotuned.cli.summary import Summary, choice_of, record_of, summarise
 from autotuned.cli.table import print_table
 from autotuned.control.limits import workspace_limit
 from autotuned.errors import ArgumentError
-from autotuned.search.choice import is_banned, rank
+from autotuned.search.choice import is_banned, noise_us, rank
 
 
 @click.command(short_help="Show one record's candidates, and why the winner won.")
@@ -95,8 +95,10 @@ def _why(stored: Stored) -> str:
         cause = f"is faster than {fastest.name} once host time is counted"
     elif fastest.framework:
         cause = f"is as fast as {fastest.name} once host time and noise are counted"
-    else:
+    elif winner.workspace < fastest.workspace and winner.time_us <= fastest.time_us + noise_us(fastest):
         cause = f"is within noise of {fastest.name} and needs less workspace"
+    else:
+        cause = f"takes the host less time than {fastest.name}"
     idle_pin = f" The pin on {stored.pin} has no effect, since that is not allowed." if stored.pin else ""
     return f"{winner.name} wins because it {cause}.{idle_pin}"
 

@@ -1,5 +1,6 @@
 """Which candidate to run: a pure function of the record, the limits, pins and bans, so that all ranks agree."""
 
+import math
 from collections.abc import Collection, Iterable
 
 from autotuned.cache.record import UNLIMITED, Stored, Trial
@@ -37,7 +38,8 @@ def rank(stored: Stored, workspace_limit: int = UNLIMITED, families: Collection[
     )
     if not usable:
         return []
-    choice = next((trial for trial in usable if trial.name == stored.pin), None) or _best(usable)
+    pinned = next((trial for trial in usable if trial.name == stored.pin), None)
+    choice = pinned or _best(_no_slower_than(stored.record.heuristic, usable))
     return [choice, *(trial for trial in usable if trial is not choice)]
 
 
@@ -48,6 +50,12 @@ def fallbacks(ranked: Iterable[Trial]) -> list[Trial]:
         if not chain or chain[-1].framework or (not trial.framework and trial.workspace < chain[-1].workspace):
             chain.append(trial)
     return chain
+
+
+def _no_slower_than(heuristic: str | None, trials: list[Trial]) -> list[Trial]:
+    """Whatever it saves the host, tuning must not cost the device time."""
+    limit_us = next((trial.time_us + noise_us(trial) for trial in trials if trial.name == heuristic), math.inf)
+    return [trial for trial in trials if trial.framework or trial.time_us <= limit_us]
 
 
 def _cost_us(trial: Trial) -> float:

@@ -95,6 +95,7 @@ def test_explain_has_every_candidate(store):
     ("rival", "reason"),
     [
         (Trial("a/hungry", 99.5, workspace=8), "a/one wins because it is within noise of a/hungry"),
+        (Trial("a/many", 90.0, host_us=200.0), "a/one wins because it takes the host less time than a/many"),
         (Trial("torch/conv", 95.0, host_us=12.0, framework=True), "a/one wins because it is as fast as torch/conv"),
         (Trial("torch/conv", 101.0, framework=True), "torch/conv wins because it is faster than a/one once host time"),
     ],

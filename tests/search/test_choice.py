@@ -61,3 +61,10 @@ def test_many_launches_must_gain_more_where_the_host_is_the_limit():
         return rank(stored(trials))[0].name
 
     assert (winner(1), winner(10)) == ("a/one", "b/three")
+
+
+def test_the_hosts_time_never_buys_a_kernel_slower_than_the_heuristics():
+    trials = (Trial("a/one", 8.0, host_us=8.0), Trial("b/three", 6.0, host_us=20.0))
+    record = Record(Key("g", {}, "device", "library"), trials=trials, heuristic="b/three")
+    assert names(rank(Stored(record, 1))) == ["b/three", "a/one"]
+    assert rank(Stored(record, 1, pin="a/one"))[0].name == "a/one"
