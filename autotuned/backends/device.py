@@ -20,6 +20,7 @@ class Device(ABC):
     identity: str  # of the physical device, the same in every process of the machine
     library: str  # the vendor library and its version
     alignment: int = 16  # bytes that plans may assume of every pointer; 0 for the element's own
+    l2_bytes: int = 0  # where it is known
     policy_variable: str | None = None  # the vendor's own environment variable for the tuning policy
 
     @property

@@ -1,5 +1,6 @@
 """The search for one problem: list, build, check, time."""
 
+import contextlib
 import dataclasses
 import functools
 import os
@@ -21,6 +22,8 @@ from autotuned.search.testbed import Lender, Testbed
 from autotuned.search.timing import Race
 
 COMPILER_THREADS = min(8, len(os.sched_getaffinity(0)))
+_OTHER_PLACEMENTS = 3
+_MOST_TIMES_L2 = 4  # larger tensors have so many pages that their placement evens out
 
 
 @functools.cache
@@ -146,10 +149,21 @@ class Search(PendingSearch):
             if race.lanes:
                 baselines = {name for name in self._plans if self._entrants[name].family.framework}
                 race.finish(baselines | {self._heuristic() or ""}, lambda: self._announce(None))
+                self._vary_placement(testbed, race)
         return [
             timed_trial(name, lane, self._plans[name].workspace, self._entrants[name].family.framework)
             for name, lane in race.lanes.items()
         ]
+
+    def _vary_placement(self, testbed: Testbed, race: Race) -> None:
+        """Beyond L2, some kernels' times vary by 8% from one allocation to the next, and a job's is not ours."""
+        nbytes, l2_bytes = sum(op.nbytes for op in self._problem.operands if op), self._task.device.l2_bytes
+        finalists = race.finalists()
+        if len(finalists) > 1 and l2_bytes < nbytes <= _MOST_TIMES_L2 * l2_bytes:
+            with contextlib.suppress(OutOfMemory):
+                for _ in range(_OTHER_PLACEMENTS):
+                    other = testbed.elsewhere()
+                    race.repeat_elsewhere({name: other.runner(self._plans[name]) for name in finalists})
 
     def _reserve_workspace(self, testbed: Testbed) -> None:
         """As much as the hungriest candidate needs that the limit allows and the device can hold."""

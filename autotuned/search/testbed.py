@@ -84,6 +84,14 @@ class Testbed(contextlib.ExitStack):
             pattern.upload(self._device, self._pointers[slot])
         self._expected = list(self._problem.expected(dict(self._patterns), check.scalars, rng))
 
+    def elsewhere(self) -> "Testbed":
+        """The loaded inputs in other memory, to time on. It is freed with this one."""
+        other = self.enter_context(Testbed(self._problem, self._device, None))
+        other._workspace, other._scalars = self._workspace, self._scalars
+        for slot, pattern in self._patterns.items():
+            pattern.upload(self._device, other._pointers[slot])
+        return other
+
     def runner(self, plan: Plan) -> Callable[[], None]:
         return functools.partial(plan.run, self._pointers, self._workspace, 0, self._scalars)
 

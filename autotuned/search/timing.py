@@ -3,7 +3,7 @@
 import random
 import statistics
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
 from autotuned.backends.device import Device
@@ -14,6 +14,7 @@ _HOPELESS = 3.0
 _HOPELESS_US = 1000.0
 _SAMPLE_US = 300.0  # a sample is several calls long where that hides the clock's own cost
 _MOST_CALLS = 8
+_ROUNDS_ELSEWHERE = 3
 _PATIENCE_S = 0.25  # after the first stage; long kernels time steadily anyway
 
 
@@ -59,7 +60,7 @@ class Race:
             lanes = [
                 lane for name, lane in self.lanes.items() if lane.time_us <= limit or (name in baselines and stage == 0)
             ]
-            calls = 1 if self._restore else max(1, min(_MOST_CALLS, int(_SAMPLE_US / max(best_us, 1.0))))
+            calls = self._calls()
             if stage == 0 and calls > 1:
                 rounds += 1
             for round_number in range(rounds):
@@ -73,6 +74,24 @@ class Race:
                         lane.device_us.clear()
                     lane.device_us.append(device_us)
                     lane.host_us.append(host_us)
+
+    def finalists(self) -> list[str]:
+        limit = _STAGES[-1][0] * self._best_us()
+        return [name for name, lane in self.lanes.items() if lane.time_us <= limit]
+
+    def repeat_elsewhere(self, runs: Mapping[str, Callable[[], object]]) -> None:
+        """`runs` work on other memory. Each is charged what it loses there, beyond what all lose as clocks drift."""
+        rounds = [self._time(list(runs.values()), self._calls()) for _ in range(_ROUNDS_ELSEWHERE)]
+        losses = {
+            name: statistics.median(device_us for device_us, _ in times) / self.lanes[name].time_us
+            for name, times in zip(runs, zip(*rounds, strict=True), strict=True)
+        }
+        drift = max(1.0, min(losses.values()))
+        for name, loss in losses.items():
+            self.lanes[name].device_us = [sample * max(1.0, loss / drift) for sample in self.lanes[name].device_us]
+
+    def _calls(self) -> int:
+        return 1 if self._restore else max(1, min(_MOST_CALLS, int(_SAMPLE_US / max(self._best_us(), 1.0))))
 
     def _time(self, runs: list[Callable[[], object]], calls: int) -> list[tuple[float, float]]:
         if self._restore is None:

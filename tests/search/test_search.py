@@ -237,3 +237,21 @@ def test_problems_that_differ_have_different_keys(change):
 def test_run_time_scalars_are_no_part_of_the_key():
     cpu, scaled = get_device("cpu"), dataclasses.replace(problem(), scale=2.0, activation="leaky_relu")
     assert key_for(dataclasses.replace(scaled, scale=3.0, leaky_slope=0.3), cpu) == key_for(scaled, cpu)
+
+
+@pytest.mark.parametrize("room_for", [0, 3])
+def test_finalists_beyond_l2_also_run_on_other_memory_where_there_is_some(offer, monkeypatch, room_for):
+    cpu, outputs = get_device("cpu"), {}
+    nbytes = sum(operand.nbytes for operand in problem().operands if operand)
+    answers = iter([UNLIMITED] * (2 + room_for))  # for the operands and the workspace, and then for copies
+    monkeypatch.setattr(cpu, "free_memory", lambda: next(answers, 0))
+    monkeypatch.setattr(cpu, "l2_bytes", nbytes // 2)
+    monkeypatch.setattr(cpu, "time", lambda runs, calls: [(run() or 10.0, 0.0) for run in runs])
+
+    def note(out, before, workspace):
+        outputs[out.ctypes.data] = out[:-1].copy()
+
+    offer(Offer("f", one=(note,), other=(note,)))
+    assert len(at.Handle("cpu").find(problem())) == 2
+    assert len(outputs) == 1 + room_for
+    assert len({values.tobytes() for values in outputs.values()}) == 1

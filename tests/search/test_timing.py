@@ -1,0 +1,26 @@
+"""The race's arithmetic, on a clock that reports what each run returns."""
+
+import types
+
+import pytest
+
+from autotuned.search.timing import Race
+
+
+def times_after(first, *elsewhere):
+    race = Race(types.SimpleNamespace(time=lambda runs, calls: [(run(), 1.0) for run in runs]))
+    for name, time_us in enumerate(first):
+        race.enter(name, lambda time_us=time_us: time_us)
+    race.finish((), lambda: None)
+    for times in elsewhere:
+        race.repeat_elsewhere({name: lambda time_us=times[name]: time_us for name in race.finalists()})
+    return pytest.approx([lane.time_us for lane in race.lanes.values()])
+
+
+def test_a_finalist_is_judged_by_its_worst_placement():
+    assert times_after((36, 37, 50), (39, 37), (36, 37)) == [39, 37, 50]
+    assert times_after((39, 37, 50), (36, 37)) == [39, 37, 50]
+
+
+def test_a_clock_that_slows_all_finalists_does_not_let_a_loser_pass_them():
+    assert times_after((40, 41, 44), (48, 49.2)) == [40, 41, 44]
