@@ -16,7 +16,11 @@ from autotuned.control import settings
 
 
 @click.command()
-@click.option("--group", metavar="NAME", help="Only conv, batch_norm, matmul, aten::max_pool2d or a tunable's group.")
+@click.option(
+    "--group",
+    metavar="NAME",
+    help="Only conv, batch_norm, matmul, aten::max_pool2d, aten::layer_norm or a tunable's group.",
+)
 @click.option("--snapshot", metavar="FILE", help="List this file instead of the store.")
 @json_option
 def ls(group: str | None, snapshot: str | None, as_json: bool) -> None:

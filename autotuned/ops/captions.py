@@ -54,6 +54,11 @@ def _max_pool(fields: Fields) -> list[str]:
     return [*words, fields["dtype"], fields["layout"], *["ceil"] * fields["ceil_mode"]]
 
 
+def _layer_norm(fields: Fields) -> list[str]:
+    absent = [f"no-{name}" for name in ("weight", "bias") if not fields[name]]
+    return ["layer_norm", fields["direction"], f"x={shape_text(fields['input'])}", fields["dtype"], *absent]
+
+
 def _function(fields: Fields) -> list[str]:
     return [f"key={fields['key']!r}", *fields["arrays"]]
 
@@ -63,4 +68,5 @@ _OPERATORS: dict[str, Callable[[Fields], list[str]]] = {
     "batch_norm": _batch_norm,
     "matmul": _matmul,
     "aten::max_pool2d": _max_pool,
+    "aten::layer_norm": _layer_norm,
 }

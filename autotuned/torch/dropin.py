@@ -13,7 +13,7 @@ from autotuned.control import capture, settings
 from autotuned.control.flags import set_flags
 from autotuned.errors import BackendError
 from autotuned.ops import fields
-from autotuned.torch import batch_norm, convolution, max_pool, steps
+from autotuned.torch import batch_norm, convolution, layer_norm, max_pool, steps
 from autotuned.torch.platform import platforms
 from autotuned.torch.summary import print_summary
 
@@ -70,7 +70,7 @@ def install() -> None:
 
 def _kernels() -> Iterator[tuple[str, str, Callable[..., Any]]]:
     for platform in platforms():
-        for module in (convolution, batch_norm, max_pool):
+        for module in (convolution, batch_norm, max_pool, layer_norm):
             for operator, kernel in module.kernels(platform).items():
                 yield operator, platform.key, kernel
 

@@ -12,25 +12,22 @@ from autotuned.ops.layout import dense_strides
 from autotuned.ops.max_pool_problem import MaxPoolProblem
 from autotuned.ops.routing import Tensors
 from autotuned.tensors.view import view_of
-from autotuned.torch.platform import Platform
+from autotuned.torch.platform import Platform, has_names
 from autotuned.torch.route import Declined, Options, TorchRoute, offer, planner
-
-# Only PyTorch's kernel passes the names of dimensions on, in the releases that still have them.
-_has_names: Callable[[Tensor], bool] = getattr(Tensor, "has_names", lambda x: False)
 
 
 def kernels(platform: Platform) -> dict[str, Callable[..., Any]]:
-    if not platform.has_max_pool:
+    if not platform.has_own_kernels:
         return {}
     name, settings = "max_pool2d_with_indices", platform.settings.of
     stock_forward, stock_backward = platform.stock(name), platform.stock(f"{name}_backward")
 
     def forward(x: Tensor, *geometry: Any) -> Any:
-        results = None if _has_names(x) else offer(_plan_forward, (x,), (settings(x), geometry), ())
+        results = None if has_names(x) else offer(_plan_forward, (x,), (settings(x), geometry), ())
         return results or stock_forward(x, *geometry)
 
     def backward(dy: Tensor, x: Tensor, *rest: Any) -> Any:
-        dx = None if _has_names(x) else offer(_plan_backward, (dy, rest[-1], x), (settings(x), rest[:-1]), ())
+        dx = None if has_names(x) else offer(_plan_backward, (dy, rest[-1], x), (settings(x), rest[:-1]), ())
         return stock_backward(dy, x, *rest) if dx is None else dx
 
     return {name: forward, f"{name}_backward": backward}

@@ -12,6 +12,8 @@ from autotuned._native.table import TorchSettings
 from autotuned.control import settings
 
 C: Any = torch._C
+# Only PyTorch's kernels pass the names of dimensions on, in the releases that still have them.
+has_names: Callable[[torch.Tensor], bool] = getattr(torch.Tensor, "has_names", lambda x: False)
 
 _COMPOSITE = C.DispatchKey.CompositeExplicitAutograd
 _AS_SET = contextlib.nullcontext()
@@ -21,7 +23,7 @@ _changing_settings = threading.RLock()
 class Platform:
     key = "CPU"
     batch_norm_vendor: str | None = None  # whose batch norm PyTorch has beside its native one
-    has_max_pool = False  # whether we have kernels for it
+    has_own_kernels = False  # whether we have those for max pooling and layer norm
 
     @functools.cached_property
     def settings(self) -> TorchSettings:
@@ -49,7 +51,7 @@ class Platform:
 class _Gpu(Platform):
     key = "CUDA"
     batch_norm_vendor = "miopen" if torch.version.hip else "cudnn"
-    has_max_pool = not torch.version.hip
+    has_own_kernels = not torch.version.hip
 
     @functools.cached_property
     def settings(self) -> TorchSettings:

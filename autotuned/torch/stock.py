@@ -16,6 +16,7 @@ from autotuned.errors import BackendError, OutOfMemory
 from autotuned.ops.batch_norm_problem import BatchNormProblem
 from autotuned.ops.conv_problem import ConvProblem
 from autotuned.ops.convolution import Epilogue
+from autotuned.ops.layer_norm_problem import LayerNormProblem
 from autotuned.ops.max_pool_problem import MaxPoolProblem
 from autotuned.ops.problem import Operand, Problem, Scalars
 from autotuned.tensors.frameworks import framework_of
@@ -24,7 +25,7 @@ from autotuned.torch.platform import CPU, GPU, C, Platform
 CONV_GEOMETRY = ("stride", "padding", "dilation", "transposed", "output_padding", "groups")  # in aten's order
 
 _Call = Callable[[], Any]
-_StockProblem = ConvProblem | BatchNormProblem | MaxPoolProblem
+_StockProblem = ConvProblem | BatchNormProblem | MaxPoolProblem | LayerNormProblem
 
 
 def stock_family(problem: Problem, device: Device) -> Family | None:
@@ -107,6 +108,8 @@ class _StockPlan:
             return _convolution(self._problem, self._platform, tensors)
         if isinstance(self._problem, MaxPoolProblem):
             return _max_pool(self._problem, self._platform, tensors)
+        if isinstance(self._problem, LayerNormProblem):
+            return _layer_norm(self._problem, self._platform, tensors, scalars)
         return _batch_norm(self._problem, self._platform, tensors, *scalars)
 
     def _tensor(self, operand: Operand, address: int) -> Tensor:
@@ -134,6 +137,15 @@ def _max_pool(problem: MaxPoolProblem, platform: Platform, tensors: dict[str, Te
         return functools.partial(platform.stock("max_pool2d_with_indices"), tensors["x"], *geometry)
     backward = platform.stock("max_pool2d_with_indices_backward")
     return functools.partial(backward, tensors["dy"], tensors["dx"], *geometry, tensors["indices"])
+
+
+def _layer_norm(problem: LayerNormProblem, platform: Platform, tensors: dict[str, Tensor], scalars: Scalars) -> _Call:
+    x, row, weight = tensors["x"], problem.input[-problem.axes :], tensors.get("weight")
+    if problem.direction == "forward":
+        return functools.partial(platform.stock("native_layer_norm"), x, row, weight, tensors.get("bias"), *scalars)
+    saved, mask = (tensors["mean"], tensors["inv_std"]), [True, problem.bias and problem.weight, problem.bias]
+    backward = platform.stock("native_layer_norm_backward")
+    return functools.partial(backward, tensors["dy"], x, row, *saved, weight, tensors.get("dbias"), mask)
 
 
 def _batch_norm(

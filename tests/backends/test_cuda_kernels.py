@@ -21,7 +21,7 @@ from autotuned.ops.convolution import ACTIVATIONS, DIRECTIONS, OUT, Epilogue
 from autotuned.ops.dtypes import decode
 from autotuned.ops.finish import Finish
 from tests.support import reference
-from tests.support.plans import POISON, assert_close, check_plan, random_case, rounded, run_plan
+from tests.support.plans import POISON, assert_close, built_plans, check_plan, random_case, rounded, run_plan
 from tests.support.problems import DTYPES, random_batch_norm, random_convolution, random_epilogue
 
 BATCH_NORM_SHAPES = {
@@ -59,10 +59,7 @@ def small_device(device):
 
 
 def plans(family, device, computation):
-    task, family = Task(computation, device), family(device)
-    built = {candidate.detail: family.build(task, candidate.detail, {}) for candidate in family.candidates(task)}
-    assert built
-    return built
+    return built_plans(family(device), Task(computation, device))
 
 
 def check_batch_norm(device, problem, rng, **options):

@@ -2,7 +2,6 @@
 
 import dataclasses
 import types
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -16,7 +15,7 @@ from autotuned.backends.registry import get_device
 from autotuned.ops.dtypes import EPSILON, decode, encode
 from autotuned.ops.max_pool_problem import MaxPoolProblem
 from autotuned.search.testbed import fault_of
-from tests.support.plans import assert_close, rounded, run_plan
+from tests.support.plans import assert_close, built_plans, rounded, run_plan
 from tests.support.problems import DTYPES, random_max_pool
 
 
@@ -31,11 +30,7 @@ def backward(pool, dy, indices):
 
 
 def plans(device, pool):
-    task, family = Task(pool, device), MaxPoolFamily(device)
-    details = [candidate.detail for candidate in family.candidates(task)]
-    assert details
-    with ThreadPoolExecutor() as compilers:
-        return dict(zip(details, compilers.map(lambda detail: family.build(task, detail, {}), details), strict=True))
+    return built_plans(MaxPoolFamily(device), Task(pool, device))
 
 
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])

@@ -5,6 +5,7 @@ by slot; `run_plan` lays them out and converts them as the computation's operand
 """
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 
@@ -172,6 +173,14 @@ def run_plan(device, plan, computation, inputs, scalars=(), misaligned=False):
             else:
                 outputs[slot] = decode(_laid_out(flat, operand), operand.dtype).astype(np.float64)
         return outputs
+
+
+def built_plans(family, task):
+    """All of a family's candidates, by their details."""
+    details = [candidate.detail for candidate in family.candidates(task)]
+    assert details
+    with ThreadPoolExecutor() as compilers:
+        return dict(zip(details, compilers.map(lambda detail: family.build(task, detail, {}), details), strict=True))
 
 
 def check_plan(device, plan, computation, rng, label="", misaligned=False, **options):

@@ -8,6 +8,7 @@ from autotuned.backends.cuda.kernels.batch_norm.family import BatchNormFamily
 from autotuned.backends.cuda.kernels.depthwise.family import DepthwiseFamily
 from autotuned.backends.cuda.kernels.direct import DirectFamily
 from autotuned.backends.cuda.kernels.finish import FinishFamily
+from autotuned.backends.cuda.kernels.layer_norm import LayerNormFamily
 from autotuned.backends.cuda.kernels.max_pool import MaxPoolFamily
 from autotuned.backends.cuda.kernels.rearrange.family import RearrangeFamily
 from autotuned.backends.cudnn.family import CudnnFamily
@@ -24,6 +25,7 @@ def cuda_families(device: "CudaDevice") -> list[Family]:
         CudnnFamily(device),
         DepthwiseFamily(device),
         MaxPoolFamily(device),
+        LayerNormFamily(device),
         FinishFamily(device),
         RearrangeFamily(device),
         DirectFamily(device),

@@ -1,0 +1,84 @@
+"""Layer norm over a tensor's last axes. Only the PyTorch drop-in poses it."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from autotuned.errors import ArgumentError
+from autotuned.ops import fields, layer_norm_reference
+from autotuned.ops.dtypes import accumulator, dtype_name
+from autotuned.ops.layout import Shape, dense_strides
+from autotuned.ops.problem import Check, Expected, Operand, Problem, Scalars, Values
+
+_WIDEST = 12288  # kernels hold a row in one block's registers
+
+
+@dataclass(frozen=True, kw_only=True)
+class LayerNormProblem(Problem):
+    """Plans take the operands below in their order, and forward the scalar eps. The key holds x as a matrix."""
+
+    group: ClassVar[str] = "aten::layer_norm"  # the plain name is free for users' tunable functions
+    optional: ClassVar[bool] = True
+
+    input: Shape
+    axes: int = 1  # how many are normalized
+    weight: bool = True
+    bias: bool = True  # backward: whether there are gradients of the weight and the bias
+    dtype: str = "float32"
+    direction: str = "forward"
+
+    def __post_init__(self) -> None:
+        self._set(
+            input=fields.shape("input (x)", self.input, range(1, 9)),
+            axes=fields.integer("axes", self.axes, 1, len(self.input)),
+            weight=fields.boolean("weight", self.weight),
+            bias=fields.boolean("bias", self.bias),
+            dtype=dtype_name("dtype", self.dtype),
+            direction=fields.one_of("direction", self.direction, ("forward", "backward")),
+        )
+        if self.width > _WIDEST:
+            raise ArgumentError(f"input (x) of shape {self.input} has rows past the limit of {_WIDEST} elements")
+
+    @property
+    def rows(self) -> int:
+        return math.prod(self.input[: -self.axes])
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.input[-self.axes :])
+
+    @property
+    def computation(self) -> "LayerNormProblem":
+        return self
+
+    @cached_property
+    def operands(self) -> tuple[Operand | None, ...]:
+        def dense(access: Literal["read", "write"], shape: Shape, dtype: str, *names: str) -> list[Operand | None]:
+            present = {"weight": self.weight, "bias": self.bias, "dweight": self.bias, "dbias": self.bias}
+            strides = dense_strides(shape)
+            return [Operand(name, shape, strides, dtype, access) if present.get(name, True) else None for name in names]
+
+        whole, row = (self.input, self.dtype), (self.input[-self.axes :], self.dtype)
+        statistics = self.input[: -self.axes] + (1,) * self.axes, accumulator(self.dtype), "mean", "inv_std"
+        if self.direction == "forward":
+            read = dense("read", *whole, "x") + dense("read", *row, "weight", "bias")
+            return *read, *dense("write", *whole, "y"), *dense("write", *statistics)
+        read = dense("read", *whole, "dy", "x") + dense("read", *statistics) + dense("read", *row, "weight")
+        return *read, *dense("write", *whole, "dx"), *dense("write", *row, "dweight", "dbias")
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        return ("x", "weight", "bias") if self.direction == "forward" else ("dy", "x", "mean", "inv_std", "weight")
+
+    def stored_fields(self) -> dict[str, Any]:
+        return super().stored_fields() | {"input": (self.rows, self.width), "axes": 1}
+
+    def checks(self) -> Sequence[Check]:
+        return layer_norm_reference.checks(self)
+
+    def expected(self, inputs: dict[int, Values], scalars: Scalars, rng: np.random.Generator) -> Iterator[Expected]:
+        return layer_norm_reference.expected(self, inputs, scalars, rng)
