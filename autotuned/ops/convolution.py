@@ -65,6 +65,12 @@ class Convolution:
         return tuple(after)
 
     @property
+    def is_pointwise(self) -> bool:
+        """Whether each position of y comes from the same position of x alone."""
+        one_tap = set(self.w[2:]) == {1} and set(self.stride) == {1}
+        return one_tap and self.x[2:] == self.y[2:] and not any(self.padding)
+
+    @property
     def flops(self) -> int:
         return 2 * math.prod(self.y) * math.prod(self.w[1:])
 

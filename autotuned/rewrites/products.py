@@ -64,7 +64,7 @@ class Pointwise(_Product):
     most = 5
 
     def forms(self, conv: Convolution) -> Iterator[str]:
-        if conv.groups == 1 and _is_pointwise(conv) and conv.flops >= LEAST_FLOPS // 4:
+        if conv.groups == 1 and conv.is_pointwise and conv.flops >= LEAST_FLOPS // 4:
             if conv.channels_last:
                 yield from _sliced(conv, _unrolled(conv, 1, True))
             elif _suits_images(conv):
@@ -80,7 +80,7 @@ class Patches(_Product):
         if conv.groups > 1 or conv.flops < LEAST_FLOPS or overlaps(conv):
             return
         aligned = math.gcd(*conv.w[:2]) % vector(conv) == 0
-        if not _is_pointwise(conv) or not (aligned if conv.channels_last else _has_aligned_planes(conv)):
+        if not conv.is_pointwise or not (aligned if conv.channels_last else _has_aligned_planes(conv)):
             yield from _copying_forms(conv)
         elif not conv.channels_last and not _suits_images(conv):
             yield _unrolled(conv, vector(conv), True)
@@ -101,10 +101,6 @@ class Im2col(_Product):
 
 def _positions(conv: Convolution) -> int:
     return conv.y[0] * math.prod(conv.y[2:])
-
-
-def _is_pointwise(conv: Convolution) -> bool:
-    return set(conv.w[2:]) == {1} and conv.x[2:] == conv.y[2:] and set(conv.stride) == {1} and not any(conv.padding)
 
 
 def _has_aligned_planes(conv: Convolution) -> bool:

@@ -10,6 +10,7 @@ from autotuned.backends.cuda.kernels.direct import DirectFamily
 from autotuned.backends.cuda.kernels.finish import FinishFamily
 from autotuned.backends.cuda.kernels.layer_norm import LayerNormFamily
 from autotuned.backends.cuda.kernels.max_pool import MaxPoolFamily
+from autotuned.backends.cuda.kernels.planar.family import PlanarFamily
 from autotuned.backends.cuda.kernels.rearrange.family import RearrangeFamily
 from autotuned.backends.cudnn.family import CudnnFamily
 from autotuned.backends.plan import Family
@@ -24,6 +25,7 @@ def cuda_families(device: "CudaDevice") -> list[Family]:
         BatchNormFamily(device),
         CudnnFamily(device),
         DepthwiseFamily(device),
+        PlanarFamily(device),
         MaxPoolFamily(device),
         LayerNormFamily(device),
         FinishFamily(device),

@@ -60,13 +60,15 @@ class Source:
 
     file: str
     macros: tuple[tuple[str, object], ...] = ()
+    portable: bool = True  # false if it uses instructions that later architectures lack
 
     @classmethod
     def of(cls, file: str, **macros: object) -> "Source":
         return cls(file, tuple(macros.items()))
 
     def options(self, architecture: str) -> list[str]:
-        return [f"-arch={architecture}", "-std=c++17", *(f"-D{name}={value}" for name, value in self.macros)]
+        target = architecture if self.portable else f"{architecture}a"
+        return [f"-arch={target}", "-std=c++17", *(f"-D{name}={value}" for name, value in self.macros)]
 
     def artifact_name(self, architecture: str) -> str:
         content = "\n".join([_source_text(self.file), *self.options(architecture)])

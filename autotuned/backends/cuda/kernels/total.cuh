@@ -1,4 +1,4 @@
-// The sum of parts that lie `pitch` elements apart. A block's rows of threads share them, in an order that never changes.
+// The sum of parts that lie `pitch` elements apart. A block's rows of threads share them, always in the same order.
 
 constexpr int TOTAL_THREADS = 1024;
 

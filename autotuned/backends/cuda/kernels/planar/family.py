@@ -1,0 +1,99 @@
+"""Tilings as candidates, and their launches."""
+
+import ctypes
+import dataclasses
+import math
+from typing import TYPE_CHECKING
+
+from autotuned.backends.cuda.kernels.divisor import Divisor
+from autotuned.backends.cuda.kernels.planar.tiling import Tiling, plane_of, tilings
+from autotuned.backends.cuda.kernels.total import total_launch
+from autotuned.backends.cuda.modules import KernelPlan, Source, constant, pointer, workspace_at
+from autotuned.backends.plan import Artifacts, Candidate, Family, Plan, Task
+from autotuned.errors import BackendError
+from autotuned.ops.convolution import DIRECTIONS, FIRST, OUT, SECOND, Convolution
+
+if TYPE_CHECKING:
+    from autotuned.backends.cuda.device import CudaDevice
+
+_PTX_TYPES = {"float16": "f16", "bfloat16": "bf16"}
+_VECTOR = 8
+_LEAST_FLOPS = 5_000_000
+_IMAGE_TO_WEIGHTS = 16  # with more, writing each image's gradient costs little
+
+
+class _Planes(ctypes.Structure):
+    _fields_ = (("plane", Divisor), ("columns", ctypes.c_int64), ("rows", ctypes.c_int64))
+
+
+class _Geometry(ctypes.Structure):
+    _fields_ = (
+        *((name, _Planes) for name in ("left", "right", "out")),
+        *((name, ctypes.c_uint) for name in ("tiles_down", "steps")),
+    )
+
+
+class PlanarFamily(Family):
+    name = "planar.v1"
+
+    def __init__(self, device: "CudaDevice") -> None:
+        self._device = device
+
+    def candidates(self, task: Task) -> list[Candidate]:
+        return [
+            Candidate(detail, compiles=not self._device.modules.is_loaded(_source(tiling)))
+            for detail, tiling in self._tilings(task).items()
+            if task.exhaustive or _can_win(tiling.conv)
+        ]
+
+    def guesses(self, task: Task) -> list[Candidate]:
+        return []
+
+    def build(self, task: Task, detail: str, artifacts: Artifacts) -> Plan:
+        if (tiling := self._tilings(task).get(detail)) is None:
+            raise BackendError(f"there is no planar kernel {detail!r} for {task.computation}")
+        module, block, parts = self._device.modules.load(_source(tiling), artifacts), tiling.block, tiling.parts
+        factors = (FIRST, SECOND) if tiling.conv.direction == "backward_weight" else (SECOND, FIRST)
+        arguments = [*map(pointer, (*factors, OUT)), workspace_at(), constant(_geometry(tiling))]
+        product = module.launch("product", [tiling.tiles, parts], [2 * block.rows], arguments, block.shared_bytes)
+        if parts == 1:
+            return KernelPlan(module, [product])
+        size = math.prod(tiling.sizes[:2])
+        total = total_launch(module, [workspace_at(), pointer(OUT)], parts, size, size)
+        return KernelPlan(module, [product, total], 4 * parts * size)
+
+    def _tilings(self, task: Task) -> dict[str, Tiling]:
+        conv = task.computation
+        if self._device.architecture != "sm_90" or not isinstance(conv, Convolution) or not _is_supported(conv):
+            return {}
+        return {str(tiling): tiling for tiling in tilings(conv, self._device.processors)}
+
+
+def _is_supported(conv: Convolution) -> bool:
+    plain = conv.is_pointwise and conv.groups == 1 and not conv.channels_last and not conv.epilogue
+    return plain and conv.dtype in _PTX_TYPES and conv.x[1] % _VECTOR == 0
+
+
+def _can_win(conv: Convolution) -> bool:
+    """The vendor's fast kernels need planes of a multiple of 16 bytes, and write a weight gradient for each image."""
+    plane, (filters, channels) = plane_of(conv), conv.w[:2]
+    if plane == 1 or conv.flops < _LEAST_FLOPS:
+        return False
+    large_weights = conv.x[0] > 1 and _IMAGE_TO_WEIGHTS * filters * channels >= plane * (filters + channels)
+    return plane % _VECTOR != 0 or (conv.direction == "backward_weight" and large_weights)
+
+
+def _geometry(tiling: Tiling) -> _Geometry:
+    conv, plane = tiling.conv, plane_of(tiling.conv)
+    x, y = (_Planes(Divisor(plane), shape[0] * plane, shape[1]) for shape in (conv.x, conv.y))
+    w = _Planes(Divisor(conv.w[1]), conv.w[1], conv.w[0])
+    roles = {"forward": (w, x, y), "backward_data": (w, y, x), "backward_weight": (y, x, w)}[conv.direction]
+    return _Geometry(*roles, tiling.tiles_down, tiling.steps)
+
+
+def _source(tiling: Tiling) -> Source:
+    conv = tiling.conv
+    block = dict(zip(("TILE_ROWS", "TILE_COLUMNS", "STAGES", "RESIDENT_BLOCKS"), tiling.block, strict=True))
+    kind = {"DIRECTION": DIRECTIONS.index(conv.direction), "PLANE_WIDTH": math.gcd(plane_of(conv), _VECTOR)}
+    source = Source.of("planar/product.cu", T=conv.dtype, PTX_TYPE=_PTX_TYPES[conv.dtype], **kind, **block)
+    return dataclasses.replace(source, portable=False)
