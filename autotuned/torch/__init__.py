@@ -1,4 +1,4 @@
-"""The PyTorch drop-in: convolutions, batch norms and max pools run their tuned kernels."""
+"""The PyTorch drop-in: convolutions, norms and max pools run their tuned kernels."""
 
 import torch  # noqa: F401  # first, since its import may load the drop-in
 

@@ -7,7 +7,7 @@ import autotuned as at
 from autotuned.control.tuner import shut_down
 from tests.support.dropin import assert_alike, dropin, run_by_us
 
-OPERATORS = [f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)] + ["batch_norm"]
+OPERATORS = [f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)] + ["batch_norm", "layer_norm"]
 
 
 def outcome(operator, sample):
@@ -27,6 +27,8 @@ def outcome(operator, sample):
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
 @pytest.mark.parametrize("name", OPERATORS)
 def test_samples_pass_on_our_kernels(name, device, ours_win):
+    if (name, device) == ("layer_norm", "cpu"):
+        pytest.skip("the drop-in takes it on a GPU")
     with torch.backends.__allow_nonbracketed_mutation():  # the import would freeze the flags for later tests
         from torch.testing._internal.common_methods_invocations import op_db
 
@@ -39,6 +41,6 @@ def test_samples_pass_on_our_kernels(name, device, ours_win):
             with dropin():
                 assert_alike(outcome(operator, sample), wanted, sample)
                 if sample.input.numel():
-                    assert len(run_by_us()) == len(at.choices()) == (2 if name == "batch_norm" else 3), sample
+                    assert len(run_by_us()) == len(at.choices()) == (2 if name.endswith("norm") else 3), sample
                     assert at.autotune_status()["tuned_rate"] == 1
     assert len(samples) > 3
