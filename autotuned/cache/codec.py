@@ -70,6 +70,7 @@ def encode_record(record: Record) -> Entry:
         "heuristic": record.heuristic,
         "wins": record.wins,
         "search_seconds": float(record.search_seconds),
+        **({"held_to_heuristic": True} if record.held_to_heuristic else {}),
     }
     parts = (RECORD + record.key.digest, rank, record.key.packed, pack(body))
     entry = seal(*parts, pack(dict(sorted(record.artifacts.items()))) if record.artifacts else b"")
@@ -117,7 +118,8 @@ def decode_record(entry: Entry, key: Key | None = None) -> Record:
             and set(map(type, artifacts.values())) <= {bytes}
         ):
             coverage, trials = Coverage(frozenset(families), limit), tuple(map(_decode_trial, rows))
-            return Record(key, entry.rank[0], coverage, trials, body["heuristic"], wins, seconds, artifacts)
+            heuristic, held = body["heuristic"], body.get("held_to_heuristic") is True
+            return Record(key, entry.rank[0], coverage, trials, heuristic, wins, seconds, artifacts, False, held)
     raise Damaged("a record has the wrong fields")
 
 

@@ -45,6 +45,7 @@ class Record:
     search_seconds: float = 0.0
     artifacts: Mapping[str, bytes] = field(default_factory=dict)  # compiled code, already compressed
     removed: bool = False  # a tombstone, which outranks the record that it replaced
+    held_to_heuristic: bool = False  # a rule of the choice; a record made without it keeps the winner that it had
 
 
 @dataclass(frozen=True)

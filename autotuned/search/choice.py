@@ -1,9 +1,8 @@
 """Which candidate to run: a pure function of the record, the limits, pins and bans, so that all ranks agree."""
 
-import math
 from collections.abc import Collection, Iterable
 
-from autotuned.cache.record import UNLIMITED, Stored, Trial
+from autotuned.cache.record import UNLIMITED, Record, Stored, Trial
 
 _LEAST_NOISE = 0.01
 _MOST_NOISE = 0.02
@@ -38,8 +37,7 @@ def rank(stored: Stored, workspace_limit: int = UNLIMITED, families: Collection[
     )
     if not usable:
         return []
-    pinned = next((trial for trial in usable if trial.name == stored.pin), None)
-    choice = pinned or _best(_no_slower_than(stored.record.heuristic, usable))
+    choice = next((trial for trial in usable if trial.name == stored.pin), None) or _choice(stored.record, usable)
     return [choice, *(trial for trial in usable if trial is not choice)]
 
 
@@ -52,10 +50,14 @@ def fallbacks(ranked: Iterable[Trial]) -> list[Trial]:
     return chain
 
 
-def _no_slower_than(heuristic: str | None, trials: list[Trial]) -> list[Trial]:
-    """Whatever it saves the host, tuning must not cost the device time."""
-    limit_us = next((trial.time_us + noise_us(trial) for trial in trials if trial.name == heuristic), math.inf)
-    return [trial for trial in trials if trial.framework or trial.time_us <= limit_us]
+def _choice(record: Record, usable: list[Trial]) -> Trial:
+    best, ours = _best(usable), [trial for trial in usable if not trial.framework]
+    heuristic = next((trial for trial in ours if trial.name == record.heuristic), None)
+    if best.framework or not heuristic or not record.held_to_heuristic:
+        return best
+    # Whatever it saves the host, a kernel of ours must not cost the device time.
+    limit_us = heuristic.time_us + noise_us(heuristic)
+    return _best([trial for trial in ours if trial.time_us <= limit_us])
 
 
 def _cost_us(trial: Trial) -> float:

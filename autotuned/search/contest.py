@@ -49,15 +49,16 @@ def make_record(
     seconds: float,
 ) -> Record:
     by_name = {trial.name: trial for trial in trials}
-    previous, covered = terms.stored.record, frozenset(families)
+    previous, covered, held = terms.stored.record, frozenset(families), True
     if previous and terms.extend:
         by_name = _extended(previous, by_name)
         covered |= previous.coverage.families
-        heuristic = previous.heuristic or heuristic
+        heuristic, held = previous.heuristic or heuristic, previous.held_to_heuristic
         seconds += previous.search_seconds
     left_out = [trial.workspace for trial in by_name.values() if trial.rejected == NEEDS_WORKSPACE]
     coverage = Coverage(covered, min(left_out) - 1 if left_out else UNLIMITED)
-    record = Record(key, terms.stored.generation + 1, coverage, tuple(by_name.values()), heuristic, 1, seconds)
+    generation, every = terms.stored.generation + 1, tuple(by_name.values())
+    record = Record(key, generation, coverage, every, heuristic, 1, seconds, held_to_heuristic=held)
     if previous and _winner_holds(previous, record):
         return dataclasses.replace(record, wins=previous.wins + (not terms.extend))
     return record

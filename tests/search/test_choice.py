@@ -1,5 +1,6 @@
 import random
 
+from autotuned.cache.codec import decode_record, encode_record
 from autotuned.cache.key import Key
 from autotuned.cache.record import Record, Stored, Trial
 from autotuned.search.choice import fallbacks, rank
@@ -64,7 +65,12 @@ def test_many_launches_must_gain_more_where_the_host_is_the_limit():
 
 
 def test_the_hosts_time_never_buys_a_kernel_slower_than_the_heuristics():
-    trials = (Trial("a/one", 8.0, host_us=8.0), Trial("b/three", 6.0, host_us=20.0))
-    record = Record(Key("g", {}, "device", "library"), trials=trials, heuristic="b/three")
-    assert names(rank(Stored(record, 1))) == ["b/three", "a/one"]
-    assert rank(Stored(record, 1, pin="a/one"))[0].name == "a/one"
+    def winner(held, pin=None):
+        stock = Trial("torch/stock", 12.0, host_us=12.0, framework=True)
+        trials = (Trial("a/one", 8.0, host_us=8.0), Trial("b/three", 6.0, host_us=20.0), stock)
+        record = Record(Key("g", {}, "device", "library"), trials=trials, heuristic="b/three", held_to_heuristic=held)
+        return rank(Stored(decode_record(encode_record(record)), 1, pin))[0].name
+
+    assert winner(held=True) == "b/three"
+    assert winner(held=True, pin="a/one") == "a/one"
+    assert winner(held=False) == "a/one"
