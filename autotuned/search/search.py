@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -158,12 +158,15 @@ class Search(PendingSearch):
     def _vary_placement(self, testbed: Testbed, race: Race) -> None:
         """Beyond L2, some kernels' times vary by 8% from one allocation to the next, and a job's is not ours."""
         nbytes, l2_bytes = sum(op.nbytes for op in self._problem.operands if op), self._task.device.l2_bytes
-        finalists = race.finalists()
-        if len(finalists) > 1 and l2_bytes < nbytes <= _MOST_TIMES_L2 * l2_bytes:
+
+        def runner(other: Testbed, name: str) -> Callable[[], None]:
+            return other.runner(self._plans[name])
+
+        if race.is_close() and l2_bytes < nbytes <= _MOST_TIMES_L2 * l2_bytes:
             with contextlib.suppress(OutOfMemory):
-                for _ in range(_OTHER_PLACEMENTS):
-                    other = testbed.elsewhere()
-                    race.repeat_elsewhere({name: other.runner(self._plans[name]) for name in finalists})
+                race.repeat_elsewhere(
+                    [functools.partial(runner, testbed.elsewhere()) for _ in range(_OTHER_PLACEMENTS)]
+                )
 
     def _reserve_workspace(self, testbed: Testbed) -> None:
         """As much as the hungriest candidate needs that the limit allows and the device can hold."""

@@ -3,7 +3,7 @@
 import random
 import statistics
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from autotuned.backends.device import Device
@@ -75,12 +75,23 @@ class Race:
                     lane.device_us.append(device_us)
                     lane.host_us.append(host_us)
 
-    def finalists(self) -> list[str]:
+    def is_close(self) -> bool:
+        return len(self._finalists()) > 1
+
+    def repeat_elsewhere(self, placements: Sequence[Callable[[str], Callable[[], object]]]) -> None:
+        """A placement gives a candidate's run on other memory. Any that comes to be a finalist is timed on them all."""
+        varied: set[str] = set()
+        while not varied.issuperset(finalists := self._finalists()):
+            for runner in placements:
+                self._charge_losses({name: runner(name) for name in finalists})
+            varied.update(finalists)
+
+    def _finalists(self) -> list[str]:
         limit = _STAGES[-1][0] * self._best_us()
         return [name for name, lane in self.lanes.items() if lane.time_us <= limit]
 
-    def repeat_elsewhere(self, runs: Mapping[str, Callable[[], object]]) -> None:
-        """`runs` work on other memory. Each is charged what it loses there, beyond what all lose as clocks drift."""
+    def _charge_losses(self, runs: Mapping[str, Callable[[], object]]) -> None:
+        """What all of them lose is the drift of the device's clock."""
         rounds = [self._time(list(runs.values()), self._calls()) for _ in range(_ROUNDS_ELSEWHERE)]
         losses = {
             name: statistics.median(device_us for device_us, _ in times) / self.lanes[name].time_us

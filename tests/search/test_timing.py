@@ -12,8 +12,7 @@ def times_after(first, *elsewhere):
     for name, time_us in enumerate(first):
         race.enter(name, lambda time_us=time_us: time_us)
     race.finish((), lambda: None)
-    for times in elsewhere:
-        race.repeat_elsewhere({name: lambda time_us=times[name]: time_us for name in race.finalists()})
+    race.repeat_elsewhere([lambda name, times=times: lambda: times[name] for times in elsewhere])
     return pytest.approx([lane.time_us for lane in race.lanes.values()])
 
 
@@ -24,3 +23,7 @@ def test_a_finalist_is_judged_by_its_worst_placement():
 
 def test_a_clock_that_slows_all_finalists_does_not_let_a_loser_pass_them():
     assert times_after((40, 41, 44), (48, 49.2)) == [40, 41, 44]
+
+
+def test_one_that_the_finalists_losses_put_ahead_is_varied_too():
+    assert times_after((36, 37, 38.5), (39, 37, 41), (36, 39.9, 38.5)) == [39, 39.9, 41]
