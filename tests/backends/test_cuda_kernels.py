@@ -15,11 +15,14 @@ from autotuned.backends.cuda.kernels.batch_norm.tiling import is_hopeless, tilin
 from autotuned.backends.cuda.kernels.direct import DirectFamily
 from autotuned.backends.cuda.kernels.divisor import Divisor
 from autotuned.backends.cuda.kernels.finish import FinishFamily
+from autotuned.backends.cuda.kernels.rearrange.family import RearrangeFamily
+from autotuned.backends.cuda.modules import Modules, Source
 from autotuned.backends.plan import Task
 from autotuned.ops.batch_norm_problem import BatchNormProblem
 from autotuned.ops.convolution import ACTIVATIONS, DIRECTIONS, OUT, Epilogue
 from autotuned.ops.dtypes import decode
 from autotuned.ops.finish import Finish
+from autotuned.ops.rearrange import Total
 from tests.support import reference
 from tests.support.plans import POISON, assert_close, built_plans, check_plan, random_case, rounded, run_plan
 from tests.support.problems import DTYPES, random_batch_norm, random_convolution, random_epilogue
@@ -211,3 +214,13 @@ def test_direct_convolution(small_device, direction):
         conv = random_convolution(rng, direction=direction)
         for plan in plans(DirectFamily, small_device, conv).values():
             check_plan(small_device, plan, conv, rng)
+
+
+def test_a_total_that_another_release_stored_is_not_compiled_again(nvidia_gpu, monkeypatch):
+    total = Total(3, 5, 5, "float32")
+    (code,) = plans(RearrangeFamily, nvidia_gpu, total)["tiled"].artifacts().values()
+    fresh = copy.copy(nvidia_gpu)
+    fresh.modules = Modules(fresh.context, fresh.architecture)
+    monkeypatch.delattr(Source, "compile")
+    plan = RearrangeFamily(fresh).build(Task(total, fresh), "tiled", {"nvrtc/rearrange/total.cu/0123": code})
+    assert run_plan(fresh, plan, total, {0: np.ones((3, 5))})[1].tolist() == [3] * 5

@@ -61,6 +61,7 @@ class Source:
     file: str
     macros: tuple[tuple[str, object], ...] = ()
     portable: bool = True  # false if it uses instructions that later architectures lack
+    any_edition: bool = False  # a record holds at most one build of it, which will do whatever release made it
 
     @classmethod
     def of(cls, file: str, **macros: object) -> "Source":
@@ -72,7 +73,15 @@ class Source:
 
     def artifact_name(self, architecture: str) -> str:
         content = "\n".join([_source_text(self.file), *self.options(architecture)])
-        return f"nvrtc/{self.file}/{hashlib.blake2b(content.encode(), digest_size=8).hexdigest()}"
+        return f"{self._artifact_folder}{hashlib.blake2b(content.encode(), digest_size=8).hexdigest()}"
+
+    def other_edition(self, artifacts: Artifacts) -> bytes | None:
+        editions = (code for name, code in artifacts.items() if name.startswith(self._artifact_folder))
+        return next(editions, None) if self.any_edition else None
+
+    @property
+    def _artifact_folder(self) -> str:
+        return f"nvrtc/{self.file}/"
 
     def compile(self, architecture: str) -> bytes:
         library = nvidia_library("nvrtc", "NVRTC")
@@ -131,7 +140,11 @@ class Modules:
         with self._locks.setdefault(source, threading.Lock()):
             if source not in self._loaded:
                 name = source.artifact_name(self._architecture)
-                packed = artifacts.get(name) or zlib.compress(source.compile(self._architecture))
+                packed = (
+                    artifacts.get(name)
+                    or source.other_edition(artifacts)
+                    or zlib.compress(source.compile(self._architecture))
+                )
                 self._loaded[source] = Module(self._context, name, packed)
             return self._loaded[source]
 

@@ -43,6 +43,6 @@ class RearrangeFamily(Family):
 
     def _source(self, step: Computation) -> Source | None:
         if isinstance(step, Total):
-            return Source.of("rearrange/total.cu", T=step.dtype)
+            return Source("rearrange/total.cu", (("T", step.dtype),), any_edition=True)
         tiling = tiling_for(step, self._device.processors) if isinstance(step, Rearrange) else None
         return tiling.source if tiling else None
