@@ -76,12 +76,12 @@ class BatchSplit(Family):
         if not isinstance(conv, Convolution) or conv.epilogue or conv.x[0] == 1:
             return
         short = 0 < task.workspace_limit < _HUNGRIEST * conv.x[0] * sum(_image_bytes(conv))
-        # A rewrite has picked its likeliest already, and is not to be dropped because its copies compile.
-        wants = {own: self._first_workspace(task) if short else 0} | {
-            functools.partial(inner.leading, rewrite, most=_MOST_A_FAMILY): short and rewrite.least_workspace(task)
-            for rewrite in rewrites
-        }
-        for offer, wanted in wants.items():
+        wants = [(own, self._first_workspace(task) if short else 0)]
+        for rewrite in rewrites:
+            # It has picked its likeliest already, and is not to be dropped because its copies compile.
+            leading = functools.partial(inner.leading, rewrite, most=_MOST_A_FAMILY)
+            wants.append((leading, rewrite.least_workspace(task) if short else 0))
+        for offer, wanted in wants:
             for images in _slice_sizes(task, conv, wanted):
                 others, suffix = [], ""
                 if left := conv.x[0] % images:
