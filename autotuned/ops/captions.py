@@ -55,7 +55,8 @@ def _max_pool(fields: Fields) -> list[str]:
 
 
 def _layer_norm(fields: Fields) -> list[str]:
-    absent = [f"no-{name}" for name in ("weight", "bias") if not fields[name]]
+    optional = "weight", "bias" if fields["direction"] == "forward" else "parameter_gradients"
+    absent = [f"no-{name}" for name in optional if not fields[name]]
     return ["layer_norm", fields["direction"], f"x={shape_text(fields['input'])}", fields["dtype"], *absent]
 
 

@@ -27,18 +27,20 @@ class LayerNormProblem(Problem):
     input: Shape
     axes: int = 1  # how many are normalized
     weight: bool = True
-    bias: bool = True  # backward: whether there are gradients of the weight and the bias
+    bias: bool = True  # forward only
+    parameter_gradients: bool = True  # backward only
     dtype: str = "float32"
     direction: str = "forward"
 
     def __post_init__(self) -> None:
+        backward = fields.one_of("direction", self.direction, ("forward", "backward")) == "backward"
         self._set(
             input=fields.shape("input (x)", self.input, range(1, 9)),
             axes=fields.integer("axes", self.axes, 1, len(self.input)),
             weight=fields.boolean("weight", self.weight),
-            bias=fields.boolean("bias", self.bias),
+            bias=fields.boolean("bias", self.bias) and not backward,
+            parameter_gradients=fields.boolean("parameter_gradients", self.parameter_gradients) and backward,
             dtype=dtype_name("dtype", self.dtype),
-            direction=fields.one_of("direction", self.direction, ("forward", "backward")),
         )
         if self.width > _WIDEST:
             raise ArgumentError(f"input (x) of shape {self.input} has rows past the limit of {_WIDEST} elements")
@@ -58,7 +60,8 @@ class LayerNormProblem(Problem):
     @cached_property
     def operands(self) -> tuple[Operand | None, ...]:
         def dense(access: Literal["read", "write"], shape: Shape, dtype: str, *names: str) -> list[Operand | None]:
-            present = {"weight": self.weight, "bias": self.bias, "dweight": self.bias, "dbias": self.bias}
+            sums = self.parameter_gradients
+            present = {"weight": self.weight, "bias": self.bias, "dweight": sums, "dbias": sums}
             strides = dense_strides(shape)
             return [Operand(name, shape, strides, dtype, access) if present.get(name, True) else None for name in names]
 

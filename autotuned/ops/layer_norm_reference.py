@@ -64,7 +64,7 @@ def _backward(norm: "LayerNormProblem", read: _Read, rows: Array, columns: Array
     scaled, x = read("dy", rows, every) * read("weight", every), normalized(rows, every)
     dx = scaled - scaled.mean(1, keepdims=True) - x * (scaled * x).mean(1, keepdims=True)
     yield "dx", (rows, columns), dx[:, columns] * read("inv_std", rows, 0), abs(scaled).max() * (2 + (x * x).max())
-    if norm.bias:
+    if norm.parameter_gradients:
         every = np.arange(norm.rows)
         dy = read("dy", every, summed[:, None])
         for name, terms in (("dweight", dy * normalized(every, summed[:, None])), ("dbias", dy)):

@@ -48,7 +48,7 @@ def _plan_forward(tensors: Tensors, options: Options) -> Route:
 
 @planner
 def _plan_backward(tensors: Tensors, options: Options) -> Route:
-    return _route(tensors, options, direction="backward", weight=tensors[4] is not None, bias=options[2])
+    return _route(tensors, options, direction="backward", weight=tensors[4] is not None, parameter_gradients=options[2])
 
 
 def _route(tensors: Tensors, options: Options, **fields: Any) -> Route:

@@ -143,7 +143,8 @@ def _layer_norm(problem: LayerNormProblem, platform: Platform, tensors: dict[str
     x, row, weight = tensors["x"], problem.input[-problem.axes :], tensors.get("weight")
     if problem.direction == "forward":
         return functools.partial(platform.stock("native_layer_norm"), x, row, weight, tensors.get("bias"), *scalars)
-    saved, mask = (tensors["mean"], tensors["inv_std"]), [True, problem.bias and problem.weight, problem.bias]
+    sums = problem.parameter_gradients
+    saved, mask = (tensors["mean"], tensors["inv_std"]), [True, sums and problem.weight, sums]
     backward = platform.stock("native_layer_norm_backward")
     return functools.partial(backward, tensors["dy"], x, row, *saved, weight, tensors.get("dbias"), mask)
 

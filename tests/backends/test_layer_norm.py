@@ -29,7 +29,7 @@ def results(norm, inputs, eps=0.0):
     if norm.direction == "forward":
         outputs = torch.native_layer_norm(x, [norm.width], weight, given.get("bias"), eps)
     else:
-        saved, mask = (given["mean"], given["inv_std"]), [True, norm.bias, norm.bias]
+        saved, mask = (given["mean"], given["inv_std"]), [True, *[norm.parameter_gradients] * 2]
         outputs = torch.ops.aten.native_layer_norm_backward(given["dy"], x, [norm.width], *saved, weight, weight, mask)
     written = [slot for slot, operand in enumerate(norm.operands) if operand and operand.access == "write"]
     return {slot: output.numpy() for slot, output in zip(written, outputs, strict=False)}
@@ -53,7 +53,8 @@ def check_kernels(device, norm, rng, centre=0.5):
 
 
 def random_norm(rng, shape, **fields):
-    return LayerNormProblem(input=shape, weight=rng.random() < 0.7, bias=rng.random() < 0.7, **fields)
+    present = {name: rng.random() < 0.7 for name in ("weight", "bias", "parameter_gradients")}
+    return LayerNormProblem(input=shape, **present, **fields)
 
 
 @pytest.mark.parametrize("direction", ["forward", "backward"])

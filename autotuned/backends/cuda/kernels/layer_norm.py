@@ -61,7 +61,7 @@ class LayerNormFamily(Family):
         if not isinstance(norm, LayerNormProblem) or not (tiling := _tilings(norm).get(detail)):
             raise BackendError(f"there is no layer norm kernel {detail!r} for {norm}")
         module = self._device.modules.load(_source(norm, tiling), artifacts)
-        if norm.direction == "backward" and norm.bias:
+        if norm.parameter_gradients:
             return self._summing(module, norm, tiling)
         last = [*_sizes(norm, tiling), scalar(0)]
         if norm.direction == "backward":
@@ -104,8 +104,7 @@ def _sizes(norm: LayerNormProblem, tiling: _Tiling) -> list[Argument]:
 
 
 def _source(norm: LayerNormProblem, tiling: _Tiling) -> Source:
-    forward = norm.direction == "forward"
-    kind = {"FORWARD": int(forward), "SUMS": int(not forward and norm.bias)}
+    kind = {"FORWARD": int(norm.direction == "forward"), "SUMS": int(norm.parameter_gradients)}
     return Source.of(
         "layer_norm.cu", T=norm.dtype, VECTORS=int(tiling.columns < norm.width), UNITS=tiling.units, **kind
     )
