@@ -1,18 +1,14 @@
 """Tilings as candidates, and their launches."""
 
 import ctypes
-from typing import TYPE_CHECKING
 
 from autotuned._native.cuda import Launch
 from autotuned.backends.cuda.kernels.batch_norm.tiling import Tiling, is_hopeless, needs_sums, tilings
 from autotuned.backends.cuda.kernels.divisor import Divisor
+from autotuned.backends.cuda.kernels.tiled_family import TiledFamily
 from autotuned.backends.cuda.modules import KernelPlan, Module, Source, constant, pointer, scalar, workspace_at
-from autotuned.backends.plan import Artifacts, Candidate, Family, Plan, Task
-from autotuned.errors import BackendError
+from autotuned.backends.plan import Plan, Task
 from autotuned.ops.batch_norm_problem import BatchNormProblem
-
-if TYPE_CHECKING:
-    from autotuned.backends.cuda.device import CudaDevice
 
 _NEVER = 2**31 - 1
 
@@ -30,26 +26,8 @@ class _Schedule(ctypes.Structure):
     )
 
 
-class BatchNormFamily(Family):
+class BatchNormFamily(TiledFamily[Tiling]):
     name = "batch_norm.v1"
-
-    def __init__(self, device: "CudaDevice") -> None:
-        self._device = device
-
-    def candidates(self, task: Task) -> list[Candidate]:
-        device = self._device
-        return [
-            Candidate(detail, not device.modules.is_loaded(_source(tiling)), is_hopeless(tiling, device.processors))
-            for detail, tiling in self._tilings(task).items()
-        ]
-
-    def build(self, task: Task, detail: str, artifacts: Artifacts) -> Plan:
-        if (tiling := self._tilings(task).get(detail)) is None:
-            raise BackendError(f"there is no batch norm kernel {detail!r} for {task.computation}")
-        module = self._device.modules.load(_source(tiling), artifacts)
-        twice = tiling.workspace and not tiling.across
-        phases = [(True, False), (False, True)] if twice else [(needs_sums(tiling.problem), True)]
-        return KernelPlan(module, [_launch(module, tiling, *phase) for phase in phases], tiling.workspace)
 
     def _tilings(self, task: Task) -> dict[str, Tiling]:
         if not isinstance(task.computation, BatchNormProblem):
@@ -58,9 +36,16 @@ class BatchNormFamily(Family):
         listed = tilings(task.computation, device.processors, device.most_shared_bytes, device.l2_bytes)
         return {str(tiling): tiling for tiling in listed}
 
+    def _is_last_resort(self, tiling: Tiling) -> bool:
+        return is_hopeless(tiling, self._device.processors)
 
-def _source(tiling: Tiling) -> Source:
-    return Source.of("batch_norm/kernels.cu", T=tiling.problem.dtype, WALK=tiling.walk.title())
+    def _source(self, tiling: Tiling) -> Source:
+        return Source.of("batch_norm/kernels.cu", T=tiling.problem.dtype, WALK=tiling.walk.title())
+
+    def _plan(self, module: Module, tiling: Tiling) -> Plan:
+        twice = tiling.workspace and not tiling.across
+        phases = [(True, False), (False, True)] if twice else [(needs_sums(tiling.problem), True)]
+        return KernelPlan(module, [_launch(module, tiling, *phase) for phase in phases], tiling.workspace)
 
 
 def _launch(module: Module, tiling: Tiling, sums: bool, writes: bool) -> Launch:

@@ -3,18 +3,14 @@
 import ctypes
 import dataclasses
 import math
-from typing import TYPE_CHECKING
 
 from autotuned.backends.cuda.kernels.divisor import Divisor
 from autotuned.backends.cuda.kernels.planar.tiling import Tiling, plane_of, tilings
+from autotuned.backends.cuda.kernels.tiled_family import TiledFamily
 from autotuned.backends.cuda.kernels.total import total_launch
-from autotuned.backends.cuda.modules import KernelPlan, Source, constant, pointer, workspace_at
-from autotuned.backends.plan import Artifacts, Candidate, Family, Plan, Task
-from autotuned.errors import BackendError
+from autotuned.backends.cuda.modules import KernelPlan, Module, Source, constant, pointer, workspace_at
+from autotuned.backends.plan import Candidate, Plan, Task
 from autotuned.ops.convolution import DIRECTIONS, FIRST, OUT, SECOND, Convolution
-
-if TYPE_CHECKING:
-    from autotuned.backends.cuda.device import CudaDevice
 
 _PTX_TYPES = {"float16": "f16", "bfloat16": "bf16"}
 _VECTOR = 8
@@ -33,26 +29,31 @@ class _Geometry(ctypes.Structure):
     )
 
 
-class PlanarFamily(Family):
+class PlanarFamily(TiledFamily[Tiling]):
     name = "planar.v1"
 
-    def __init__(self, device: "CudaDevice") -> None:
-        self._device = device
-
     def candidates(self, task: Task) -> list[Candidate]:
-        return [
-            Candidate(detail, compiles=not self._device.modules.is_loaded(_source(tiling)))
-            for detail, tiling in self._tilings(task).items()
-            if task.exhaustive or _can_win(tiling.conv)
-        ]
+        conv = task.computation
+        return super().candidates(task) if isinstance(conv, Convolution) and (task.exhaustive or _can_win(conv)) else []
 
     def guesses(self, task: Task) -> list[Candidate]:
         return []
 
-    def build(self, task: Task, detail: str, artifacts: Artifacts) -> Plan:
-        if (tiling := self._tilings(task).get(detail)) is None:
-            raise BackendError(f"there is no planar kernel {detail!r} for {task.computation}")
-        module, block, parts = self._device.modules.load(_source(tiling), artifacts), tiling.block, tiling.parts
+    def _tilings(self, task: Task) -> dict[str, Tiling]:
+        conv = task.computation
+        if self._device.architecture != "sm_90" or not isinstance(conv, Convolution) or not _is_supported(conv):
+            return {}
+        return {str(tiling): tiling for tiling in tilings(conv, self._device.processors)}
+
+    def _source(self, tiling: Tiling) -> Source:
+        conv = tiling.conv
+        block = dict(zip(("TILE_ROWS", "TILE_COLUMNS", "STAGES", "RESIDENT_BLOCKS"), tiling.block, strict=True))
+        kind = {"DIRECTION": DIRECTIONS.index(conv.direction), "PLANE_WIDTH": math.gcd(plane_of(conv), _VECTOR)}
+        source = Source.of("planar/product.cu", T=conv.dtype, PTX_TYPE=_PTX_TYPES[conv.dtype], **kind, **block)
+        return dataclasses.replace(source, portable=False)
+
+    def _plan(self, module: Module, tiling: Tiling) -> Plan:
+        block, parts = tiling.block, tiling.parts
         factors = (FIRST, SECOND) if tiling.conv.direction == "backward_weight" else (SECOND, FIRST)
         arguments = [*map(pointer, (*factors, OUT)), workspace_at(), constant(_geometry(tiling))]
         product = module.launch("product", [tiling.tiles, parts], [2 * block.rows], arguments, block.shared_bytes)
@@ -61,12 +62,6 @@ class PlanarFamily(Family):
         size = math.prod(tiling.sizes[:2])
         total = total_launch(module, [workspace_at(), pointer(OUT)], parts, size, size)
         return KernelPlan(module, [product, total], 4 * parts * size)
-
-    def _tilings(self, task: Task) -> dict[str, Tiling]:
-        conv = task.computation
-        if self._device.architecture != "sm_90" or not isinstance(conv, Convolution) or not _is_supported(conv):
-            return {}
-        return {str(tiling): tiling for tiling in tilings(conv, self._device.processors)}
 
 
 def _is_supported(conv: Convolution) -> bool:
@@ -89,11 +84,3 @@ def _geometry(tiling: Tiling) -> _Geometry:
     w = _Planes(Divisor(conv.w[1]), conv.w[1], conv.w[0])
     roles = {"forward": (w, x, y), "backward_data": (w, y, x), "backward_weight": (y, x, w)}[conv.direction]
     return _Geometry(*roles, tiling.tiles_down, tiling.steps)
-
-
-def _source(tiling: Tiling) -> Source:
-    conv = tiling.conv
-    block = dict(zip(("TILE_ROWS", "TILE_COLUMNS", "STAGES", "RESIDENT_BLOCKS"), tiling.block, strict=True))
-    kind = {"DIRECTION": DIRECTIONS.index(conv.direction), "PLANE_WIDTH": math.gcd(plane_of(conv), _VECTOR)}
-    source = Source.of("planar/product.cu", T=conv.dtype, PTX_TYPE=_PTX_TYPES[conv.dtype], **kind, **block)
-    return dataclasses.replace(source, portable=False)
