@@ -55,9 +55,14 @@ def _choice(record: Record, usable: list[Trial]) -> Trial:
     heuristic = next((trial for trial in ours if trial.name == record.heuristic), None)
     if best.framework or not heuristic or not record.held_to_heuristic:
         return best
-    # Whatever it saves the host, a kernel of ours must not cost the device time.
-    limit_us = heuristic.time_us + noise_us(heuristic)
-    return _best([trial for trial in ours if trial.time_us <= limit_us])
+    leader = next(trial for trial in ours if trial.family == heuristic.family)
+
+    def keeps_up(trial: Trial) -> bool:
+        """Whatever it saves the host: with the heuristic, and with its family's fastest if it is of another."""
+        rival = heuristic if trial.family == heuristic.family else leader
+        return trial.time_us <= rival.time_us + noise_us(rival)
+
+    return _best(list(filter(keeps_up, ours)))
 
 
 def _cost_us(trial: Trial) -> float:

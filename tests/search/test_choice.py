@@ -74,3 +74,12 @@ def test_the_hosts_time_never_buys_a_kernel_slower_than_the_heuristics():
     assert winner(held=True) == "b/three"
     assert winner(held=True, pin="a/one") == "a/one"
     assert winner(held=False) == "a/one"
+
+
+def test_another_family_must_keep_up_with_the_best_of_the_heuristics():
+    def winner(frugal):
+        trials = (Trial("a/first", 9.0, host_us=20.0), Trial("a/best", 6.0, host_us=20.0), Trial(frugal, 8.0))
+        record = Record(Key("g", {}, "device", "library"), trials=trials, heuristic="a/first", held_to_heuristic=True)
+        return rank(Stored(record, 1))[0].name
+
+    assert (winner("a/frugal"), winner("b/frugal")) == ("a/frugal", "a/best")
