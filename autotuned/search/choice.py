@@ -51,18 +51,18 @@ def fallbacks(ranked: Iterable[Trial]) -> list[Trial]:
 
 
 def _choice(record: Record, usable: list[Trial]) -> Trial:
-    best, ours = _best(usable), [trial for trial in usable if not trial.framework]
-    heuristic = next((trial for trial in ours if trial.name == record.heuristic), None)
+    best = _best(usable)
+    heuristic = next((trial for trial in usable if trial.name == record.heuristic), None)
     if best.framework or not heuristic or not record.held_to_heuristic:
         return best
-    leader = next(trial for trial in ours if trial.family == heuristic.family)
+    leader = next(trial for trial in usable if trial.family == heuristic.family)
 
     def keeps_up(trial: Trial) -> bool:
         """Whatever it saves the host: with the heuristic, and with its family's fastest if it is of another."""
         rival = heuristic if trial.family == heuristic.family else leader
         return trial.time_us <= rival.time_us + noise_us(rival)
 
-    return _best(list(filter(keeps_up, ours)))
+    return _best(list(filter(keeps_up, usable)))
 
 
 def _cost_us(trial: Trial) -> float:

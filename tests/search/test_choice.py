@@ -65,14 +65,15 @@ def test_many_launches_must_gain_more_where_the_host_is_the_limit():
 
 
 def test_the_hosts_time_never_buys_a_kernel_slower_than_the_heuristics():
-    def winner(held, pin=None):
-        stock = Trial("torch/stock", 12.0, host_us=12.0, framework=True)
+    def winner(held, pin=None, stock_us=12.0):
+        stock = Trial("torch/stock", stock_us, host_us=12.0, framework=True)
         trials = (Trial("a/one", 8.0, host_us=8.0), Trial("b/three", 6.0, host_us=20.0), stock)
         record = Record(Key("g", {}, "device", "library"), trials=trials, heuristic="b/three", held_to_heuristic=held)
         return rank(Stored(decode_record(encode_record(record)), 1, pin))[0].name
 
     assert winner(held=True) == "b/three"
     assert winner(held=True, pin="a/one") == "a/one"
+    assert winner(held=True, stock_us=5.0) == "torch/stock"
     assert winner(held=False) == "a/one"
 
 
