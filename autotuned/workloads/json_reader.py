@@ -71,7 +71,9 @@ def _add(entry: Any, workload: Workload) -> None:
         raise ArgumentError("a problem is an object of fields, as `autotuned ls --json` prints them")
     group = entry.pop("group", None) or _group_of(fields)
     if not isinstance(group, str) or group not in PROBLEM_TYPES:
-        workload.skip("problems of tunable functions")
+        alike = [name for name in PROBLEM_TYPES if name.startswith(f"aten::{group}")]
+        hint = f" (the operator's group is {alike[0]})" if alike else ""
+        workload.skip(f"problems of tunable functions{hint}")
         return
     try:
         problem = PROBLEM_TYPES[group](**fields)

@@ -8,6 +8,7 @@ from typing import Any
 
 from autotuned.errors import ArgumentError
 from autotuned.ops.conv_problem import ConvProblem
+from autotuned.ops.layer_norm_problem import LayerNormProblem
 from autotuned.ops.problem import Problem
 
 MOST_PROBLEMS = 100_000
@@ -32,7 +33,8 @@ class Options:
         if self.directions and self.directions.isdisjoint({direction, direction.partition("_")[0]}):
             return None
         wanted: dict[str, Any] = {"dtype": self.dtype, "layout": self.layout, "allow_tf32": self.allow_tf32}
-        if self.batch and "input" in fields:
+        # A layer norm's record holds its rows, which are some multiple of the batch.
+        if self.batch and "input" in fields and not isinstance(problem, LayerNormProblem):
             wanted["input"] = (self.batch, *fields["input"][1:])
         if self.bias and isinstance(problem, ConvProblem) and direction == "forward":
             wanted["bias"] = True

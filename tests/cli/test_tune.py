@@ -189,3 +189,11 @@ def test_seen_problems_are_tuned_as_the_job_posed_them_the_most_called_first():
 def test_frozen_mode_searches_nothing(layers):
     assert "frozen mode" in run("tune", layers, *CPU, status=1, AUTOTUNED_FROZEN="1").stderr
     assert report("ls") == []
+
+
+def test_a_layer_norm_keeps_its_rows_and_a_near_miss_of_its_group_gets_a_hint(tmp_path):
+    entries = [{"group": group, "input": [8, 4, 64], "axes": 2} for group in ("aten::layer_norm", "layer_norm")]
+    (path := tmp_path / "norms.json").write_text(json.dumps(entries))
+    found = report("tune", path, "--dry-run", "--batch", 3)
+    assert [entry["problem"]["input"] for entry in found["problems"]] == [[8, 256]]
+    assert found["skipped"] == {"problems of tunable functions (the operator's group is aten::layer_norm)": 1}
