@@ -23,7 +23,7 @@ from autotuned.search.timing import Race
 
 COMPILER_THREADS = min(8, len(os.sched_getaffinity(0)))
 _OTHER_PLACEMENTS = 3
-_MOST_TIMES_L2 = 4  # larger tensors have so many pages that their placement evens out
+_MOST_TIMES_L2 = 4  # bounds the memory and the time that the copies take
 
 
 @functools.cache
