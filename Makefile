@@ -18,6 +18,7 @@ lint: $(VENV)/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/cython-lint pyx/*
+	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy
 
 abi: $(VENV)/installed

@@ -6,22 +6,21 @@ Names load on first use, so that importing the package (as the daemon and `impor
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from autotuned.errors import ArgumentError, ArgumentTypeError, BackendError, CacheMiss, Error
+from autotuned.base.errors import ArgumentError, ArgumentTypeError, BackendError, CacheMiss, Error
+from autotuned.base.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from autotuned.control.api import autotune_status, choices, settle, step, tuning_policy
-    from autotuned.control.flags import get_flags, set_config, set_flags
-    from autotuned.control.policy import TuningPolicy
-    from autotuned.ops.batch_norm import batch_norm, batch_norm_backward
-    from autotuned.ops.batch_norm_problem import BatchNormProblem
-    from autotuned.ops.conv import conv, conv_backward_data, conv_backward_weight, conv_transpose
-    from autotuned.ops.conv_problem import ConvProblem
-    from autotuned.ops.handle import Handle
-    from autotuned.ops.matmul import matmul
-    from autotuned.ops.matmul_problem import MatmulProblem
+    from autotuned.base.policy import TuningPolicy
+    from autotuned.handle import Handle
+    from autotuned.operators.batch_norm.functions import batch_norm, batch_norm_backward
+    from autotuned.operators.batch_norm.problem import BatchNormProblem
+    from autotuned.operators.conv.functions import conv, conv_backward_data, conv_backward_weight, conv_transpose
+    from autotuned.operators.conv.problem import ConvProblem
+    from autotuned.operators.matmul.functions import matmul
+    from autotuned.operators.matmul.problem import MatmulProblem
+    from autotuned.runtime.api import autotune_status, choices, settle, step, tuning_policy
+    from autotuned.runtime.flags import get_flags, set_config, set_flags
     from autotuned.tunables.decorator import tunable
-
-__version__ = "0.1.0"
 
 __all__ = [
     "ArgumentError",
@@ -53,27 +52,27 @@ __all__ = [
 ]
 
 _HOMES = {
-    "BatchNormProblem": "ops.batch_norm_problem",
-    "ConvProblem": "ops.conv_problem",
-    "Handle": "ops.handle",
-    "MatmulProblem": "ops.matmul_problem",
-    "TuningPolicy": "control.policy",
-    "autotune_status": "control.api",
-    "batch_norm": "ops.batch_norm",
-    "batch_norm_backward": "ops.batch_norm",
-    "choices": "control.api",
-    "conv": "ops.conv",
-    "conv_backward_data": "ops.conv",
-    "conv_backward_weight": "ops.conv",
-    "conv_transpose": "ops.conv",
-    "get_flags": "control.flags",
-    "matmul": "ops.matmul",
-    "set_config": "control.flags",
-    "set_flags": "control.flags",
-    "settle": "control.api",
-    "step": "control.api",
+    "BatchNormProblem": "operators.batch_norm.problem",
+    "ConvProblem": "operators.conv.problem",
+    "Handle": "handle",
+    "MatmulProblem": "operators.matmul.problem",
+    "TuningPolicy": "base.policy",
+    "autotune_status": "runtime.api",
+    "batch_norm": "operators.batch_norm.functions",
+    "batch_norm_backward": "operators.batch_norm.functions",
+    "choices": "runtime.api",
+    "conv": "operators.conv.functions",
+    "conv_backward_data": "operators.conv.functions",
+    "conv_backward_weight": "operators.conv.functions",
+    "conv_transpose": "operators.conv.functions",
+    "get_flags": "runtime.flags",
+    "matmul": "operators.matmul.functions",
+    "set_config": "runtime.flags",
+    "set_flags": "runtime.flags",
+    "settle": "runtime.api",
+    "step": "runtime.api",
     "tunable": "tunables.decorator",
-    "tuning_policy": "control.api",
+    "tuning_policy": "runtime.api",
 }
 
 

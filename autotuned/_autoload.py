@@ -2,7 +2,7 @@
 
 import warnings
 
-from autotuned.control import settings
+from autotuned.base import settings
 
 _SWITCHES = ("FLAGS_use_autotune", "AUTOTUNED_SNAPSHOT", "AUTOTUNED_FROZEN")
 
@@ -10,8 +10,9 @@ _SWITCHES = ("FLAGS_use_autotune", "AUTOTUNED_SNAPSHOT", "AUTOTUNED_FROZEN")
 def autoload() -> None:
     try:
         if any(settings.peek(name) for name in _SWITCHES):
-            from autotuned.torch.dropin import install
+            from autotuned.dropin.install import install
+            from autotuned.operators.registry import OPERATORS
 
-            install()
+            install(OPERATORS.values())
     except Exception as error:
         warnings.warn(f"autotuned leaves PyTorch as it is: {error}", stacklevel=1)

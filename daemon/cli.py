@@ -7,11 +7,11 @@ from typing import Any
 
 import click
 
-from autotuned import __version__
+from autotuned.base.errors import ArgumentError, Error
+from autotuned.base.version import __version__
 from autotuned.cache import admin
 from autotuned.cache.launch import Options, spawn
 from autotuned.cache.location import Location, check_remote, normal_remote, remote_name
-from autotuned.errors import ArgumentError, Error
 
 from .service import LOG_FORMAT, serve
 

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 import lmdb
 
+from autotuned.base.errors import Error
 from autotuned.cache.entry import Damaged, pack, unpack
-from autotuned.errors import Error
 
 FORMAT = 1
 DATA_FILE = "data.mdb"

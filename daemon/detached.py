@@ -6,9 +6,9 @@ import os
 import sys
 from pathlib import Path
 
+from autotuned.base.errors import Error
 from autotuned.cache.launch import ORDERS_VARIABLE, Options
 from autotuned.cache.location import Location
-from autotuned.errors import Error
 
 from .service import LOG_FORMAT, serve
 

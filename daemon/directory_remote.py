@@ -12,9 +12,9 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
+from autotuned.base.errors import ArgumentError
 from autotuned.cache import snapshot
 from autotuned.cache.entry import Entry, batches, merge, salvage
-from autotuned.errors import ArgumentError
 
 log = logging.getLogger("autotuned.daemon")
 

@@ -3,7 +3,7 @@
 import asyncio
 from typing import Any
 
-from autotuned.errors import Error
+from autotuned.base.errors import Error
 
 from .server import Server
 

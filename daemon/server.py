@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from autotuned import __version__
+from autotuned.base.version import __version__
 from autotuned.cache import codec
 from autotuned.cache.entry import Damaged, intact, parse
 from autotuned.cache.key import DIGEST_BYTES

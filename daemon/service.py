@@ -12,10 +12,10 @@ from collections.abc import Callable
 
 import lmdb
 
+from autotuned.base.errors import Error
 from autotuned.cache.launch import NOT_RUNNING, Options, try_lock
 from autotuned.cache.location import Location, remote_name
 from autotuned.cache.wire import Connection, socket_address
-from autotuned.errors import Error
 
 from .database import Database, identity
 from .server import Server

@@ -12,10 +12,10 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 from urllib.parse import unquote
 
+from autotuned.base.errors import Error
 from autotuned.cache import codec
 from autotuned.cache.entry import intact
 from autotuned.cache.location import check_remote, is_url, remote_name
-from autotuned.errors import Error
 
 from .database import DAMAGE, WriteFailed
 from .directory_remote import DirectoryRemote

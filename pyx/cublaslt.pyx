@@ -11,8 +11,8 @@ from cpython.pythread cimport (
 from current_context cimport ContextSwitch, enter, leave
 from native_run cimport Arguments
 
-from autotuned.backends.cublaslt import abi
-from autotuned.errors import BackendError, OutOfMemory
+from autotuned.devices.cuda.cublaslt import abi
+from autotuned.base.errors import BackendError, OutOfMemory
 
 include "native_plan.pxi"
 

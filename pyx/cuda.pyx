@@ -6,8 +6,8 @@ from libc.stdint cimport uintptr_t
 cimport cuda_abi as cu
 from current_context cimport ContextSwitch, enter, leave
 
-from autotuned.backends.cuda import abi
-from autotuned.errors import BackendError, DeviceLost, OutOfMemory
+from autotuned.devices.cuda import abi
+from autotuned.base.errors import BackendError, DeviceLost, OutOfMemory
 
 
 cdef class Driver:

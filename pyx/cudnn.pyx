@@ -13,8 +13,8 @@ cimport cython
 from current_context cimport ContextSwitch, enter, leave
 from native_run cimport Arguments
 
-from autotuned.backends.cudnn import abi
-from autotuned.errors import BackendError, OutOfMemory
+from autotuned.devices.cuda.cudnn import abi
+from autotuned.base.errors import BackendError, OutOfMemory
 
 include "native_plan.pxi"
 

@@ -5,7 +5,7 @@ from posix.unistd cimport usleep
 
 import functools
 
-from autotuned.errors import BackendError, DeviceLost, OutOfMemory
+from autotuned.base.errors import BackendError, DeviceLost, OutOfMemory
 
 _STICKY = (
     abi.hipErrorECCNotCorrectable,

@@ -6,7 +6,7 @@ from libc.stdint cimport uint64_t
 
 import functools
 
-from autotuned.errors import BackendError, OutOfMemory
+from autotuned.base.errors import BackendError, OutOfMemory
 
 cdef enum:
     MOST_AXES = 5

@@ -4,7 +4,7 @@ from libc.stdint cimport uintptr_t
 
 cimport nvrtc_abi as nv
 
-from autotuned.errors import BackendError
+from autotuned.base.errors import BackendError
 
 cdef enum:
     MOST_OPTIONS = 32

@@ -5,7 +5,7 @@ from libc.stdint cimport int64_t, uintptr_t
 cimport onednn_abi as abi
 from onednn_functions cimport Functions, resolve
 
-from autotuned.errors import BackendError, OutOfMemory
+from autotuned.base.errors import BackendError, OutOfMemory
 
 cdef enum:
     MOST_ARGUMENTS = 12

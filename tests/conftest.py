@@ -5,7 +5,7 @@ import zlib
 import numpy as np
 import pytest
 
-from autotuned.control import settings
+from autotuned.base import settings
 from tests.support.daemons import end_daemons
 
 # Threads that spin while they wait take milliseconds a kernel on a busy machine.
@@ -22,7 +22,7 @@ def cache_dir(tmp_path_factory, monkeypatch, request):
     monkeypatch.setattr(settings, "_values", {})
     scratch = [request.getfixturevalue("tmp_path")] if "tmp_path" in request.fixturenames else []
     yield directory
-    if tuner := sys.modules.get("autotuned.control.tuner"):
+    if tuner := sys.modules.get("autotuned.runtime.tuner"):
         tuner.shut_down()
     end_daemons(directory, *scratch)
 

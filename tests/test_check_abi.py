@@ -32,7 +32,7 @@ CONSTANTS = "DEMO_LIMIT = 12\n"
 @pytest.fixture
 def check(tmp_path):
     def run(right="", wrong="", *options, header=HEADER):
-        files = {"pyx/nvrtc_abi.pxd": PXD, "autotuned/backends/nvrtc/abi.py": CONSTANTS}
+        files = {"pyx/nvrtc_abi.pxd": PXD, "autotuned/devices/nvrtc/abi.py": CONSTANTS}
         files = {name: text.replace(right, wrong) for name, text in files.items()}
         for name, text in (files | {"include/nvrtc.h": header}).items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)

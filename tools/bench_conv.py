@@ -24,12 +24,12 @@ import torch
 import torch.nn.functional as F
 
 import autotuned as at
-from autotuned.backends.plan import Artifacts, Task
-from autotuned.backends.registry import get_device
-from autotuned.control.ahead import tune_all
-from autotuned.control.subject import ProblemSubject
-from autotuned.control.tuner import tuner
-from autotuned.rewrites.offered import offered_families
+from autotuned.cli.ahead import tune_all
+from autotuned.core.plan import Artifacts, Task
+from autotuned.devices.registry import get_device
+from autotuned.operators.conv import OPERATOR
+from autotuned.runtime.subject import ProblemSubject
+from autotuned.runtime.tuner import tuner
 from autotuned.workloads.read import read_workloads
 from autotuned.workloads.workload import Options
 from tools import timing
@@ -76,7 +76,7 @@ def _floor_us(problem: at.ConvProblem) -> float:
 def _load(problem: at.ConvProblem) -> Row:
     """From nothing to a plan: the look-up, and the building or loading."""
     began = time.perf_counter()
-    entry = tuner().entry(ProblemSubject(problem, get_device("cuda:0")))
+    entry = tuner().entry(ProblemSubject(OPERATOR, problem, get_device("cuda:0")))
     tuner().attend(entry)
     running = entry.choose()
     load_ms = (time.perf_counter() - began) * 1e3
@@ -86,7 +86,7 @@ def _load(problem: at.ConvProblem) -> Row:
 
 def _is_compiled(problem: at.ConvProblem, winner: str, stored: Artifacts) -> bool:
     device, (name, _, detail) = get_device("cuda:0"), winner.partition("/")
-    (family,) = (family for family in offered_families(device) if family.name == name)
+    (family,) = (family for family in OPERATOR.families(device) if family.name == name)
     return bool(family.build(Task(problem.computation, device), detail, stored).artifacts())
 
 

@@ -10,11 +10,11 @@ import click
 import torch
 
 import autotuned as at
-from autotuned.backends.plan import Plan, Task
-from autotuned.backends.registry import get_device
-from autotuned.ops.rearrange import Rearrange
-from autotuned.rewrites import inner
-from autotuned.rewrites.folding import Folding
+from autotuned.core.families import build_first
+from autotuned.core.plan import Plan, Task
+from autotuned.core.rearrange import Rearrange
+from autotuned.devices.registry import get_device
+from autotuned.operators.conv.rewrites.folding import Folding
 from tools import timing
 
 # The input, the weight, the stride, the padding, the dtype, the layout, the form, and which copies of x to time.
@@ -48,7 +48,8 @@ def _copies() -> dict[str, Rearrange]:
 
 
 def _plan(copy: Rearrange) -> Plan:
-    return inner.build_first_guess(Task(copy, get_device("cuda:0")), {})
+    device = get_device("cuda:0")
+    return build_first(device.passes, Task(copy, device), {})
 
 
 @click.command(help=__doc__)

@@ -10,7 +10,7 @@ import tempfile
 import click
 
 import autotuned as at
-from autotuned.backends.registry import get_device
+from autotuned.devices.registry import get_device
 from autotuned.workloads.read import read_workloads
 from autotuned.workloads.workload import Options
 from tools.bench_conv import rival_calls

@@ -1,7 +1,7 @@
 """Has the C++ compiler check what we declare of a vendor's library against the vendor's own header.
 
 The declarations are pyx/VENDOR_abi.pxd, where `NAME_t` is a pointer to the function NAME and a struct's field that
-starts with "_" only takes up room, and the integers of autotuned/backends/VENDOR/abi.py.
+starts with "_" only takes up room, and the integers of autotuned/devices/**/VENDOR/abi.py.
 """
 
 import os
@@ -128,7 +128,9 @@ def check(vendor: str, paths: Sequence[Path], project: Path) -> tuple[int, dict[
     if not (header := next((place for place in places if place.is_file()), None)):
         raise click.UsageError(f"none of the directories holds {HEADERS[vendor]}")
     definitions, claims = _read_pxd(project / "pyx" / f"{vendor}_abi.pxd")
-    claims += _read_constants(project / "autotuned" / "backends" / vendor / "abi.py")
+    claims += [
+        claim for file in project.glob(f"autotuned/devices/**/{vendor}/abi.py") for claim in _read_constants(file)
+    ]
 
     includes = [Path(__file__).with_suffix(".hpp").resolve(), header.resolve(), *_COMPANIONS.get(vendor, [])]
     lines = [*(f'#include "{include}"' for include in includes), *definitions]

@@ -13,10 +13,10 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 from rich.table import Column, Table
 
-from autotuned.backends.registry import get_device
 from autotuned.cache import admin
 from autotuned.cli.output import duration, ratio
-from autotuned.ops.captions import caption
+from autotuned.devices.registry import get_device
+from autotuned.operators.registry import caption
 from tools.scratch_store import scratch_store
 
 Report = dict[str, Any]  # what `autotuned tune --json` prints, and the seconds that it took

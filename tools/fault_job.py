@@ -16,7 +16,7 @@ import autotuned as at
 from autotuned.cache.client import Client
 from autotuned.cache.key import Key
 from autotuned.cache.record import Record
-from autotuned.control.tuner import tuner
+from autotuned.runtime.tuner import tuner
 
 _PROBLEMS_A_ROUND = 3
 _TIMED = ("lookup", "claim", "release", "claim_device", "release_device", "trying", "submit", "note_seen", "report")

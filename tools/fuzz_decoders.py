@@ -16,10 +16,10 @@ from typing import Any
 import click
 import msgpack
 
+from autotuned.base.errors import ArgumentError
 from autotuned.cache import admin, codec, snapshot, wire
 from autotuned.cache.entry import Damaged, Entry, pack, parse, seal, unpack
 from autotuned.cache.launch import connect_or_start
-from autotuned.errors import ArgumentError
 from autotuned.search.choice import rank
 from tools.scratch_store import scratch_store
 from tools.synthetic import make_record

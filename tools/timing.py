@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from autotuned.backends.plan import Plan
-from autotuned.ops.problem import Scalars
+from autotuned.core.plan import Plan
+from autotuned.core.problem import Scalars
 
 Run = Callable[[], object]
 

@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 
-from autotuned.backends.library import Library
+from autotuned.devices.library import Library
 
 class Driver:
     def __init__(self, library: Library) -> None: ...

@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 
 from autotuned._native.cuda import Context
-from autotuned.backends.library import Library
+from autotuned.devices.library import Library
 
 def version(library: Library) -> int: ...
 

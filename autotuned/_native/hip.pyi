@@ -1,4 +1,4 @@
-from autotuned.backends.library import Library
+from autotuned.devices.library import Library
 
 class Runtime:
     def __init__(self, library: Library) -> None: ...

@@ -1,6 +1,6 @@
 from collections.abc import Sequence
 
-from autotuned.backends.library import Library
+from autotuned.devices.library import Library
 
 class Api:
     def __init__(self, library: Library) -> None: ...

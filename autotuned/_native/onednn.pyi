@@ -1,8 +1,8 @@
 from collections.abc import Mapping, Sequence
 
-from autotuned.backends.library import Library
-from autotuned.backends.plan import Artifacts
-from autotuned.ops.problem import Scalars
+from autotuned.core.plan import Artifacts
+from autotuned.core.problem import Scalars
+from autotuned.devices.library import Library
 
 def bind(library: Library) -> None: ...
 def instruction_set() -> str: ...

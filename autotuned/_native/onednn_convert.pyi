@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 
-from autotuned.backends.plan import Artifacts
-from autotuned.ops.problem import Scalars
+from autotuned.core.plan import Artifacts
+from autotuned.core.problem import Scalars
 
 class Conversion:
     workspace: int

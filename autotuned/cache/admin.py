@@ -10,6 +10,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
+from autotuned.base import settings
+from autotuned.base.errors import ArgumentError, Error
 from autotuned.cache import codec, snapshot
 from autotuned.cache.entry import Damaged, Entry, batches, intact, unpack
 from autotuned.cache.key import Key
@@ -19,8 +21,6 @@ from autotuned.cache.record import Stored
 from autotuned.cache.snapshot import FilePath, Snapshot
 from autotuned.cache.statistics import JobStatistics, by_job
 from autotuned.cache.wire import Connection
-from autotuned.control import settings
-from autotuned.errors import ArgumentError, Error
 
 _REPLY_S = 30
 _STATUS_S = 3

@@ -9,6 +9,8 @@ from collections import OrderedDict, deque
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from autotuned.base import settings
+from autotuned.base.errors import ArgumentError
 from autotuned.cache import codec
 from autotuned.cache.entry import Entry, batches, intact, merge
 from autotuned.cache.job import job_name, job_rank
@@ -18,8 +20,6 @@ from autotuned.cache.record import Record, Stored
 from autotuned.cache.snapshot import Snapshot
 from autotuned.cache.usage import MAX_SEEN, StepUsage
 from autotuned.cache.wire import Connection
-from autotuned.control import settings
-from autotuned.errors import ArgumentError
 
 _LAST_TRY_S = 0.8
 _LOADING_WAIT_S = 1.8

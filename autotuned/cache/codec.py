@@ -64,7 +64,7 @@ def encode_record(record: Record) -> Entry:
         "families": sorted(coverage.families),
         "workspace_limit": limit,
         "trials": [
-            (t.name, float(t.time_us), float(t.spread_us), float(t.host_us), int(t.workspace), t.rejected, t.framework)
+            (t.name, float(t.time_us), float(t.spread_us), float(t.host_us), int(t.workspace), t.rejected, t.stock)
             for t in record.trials
         ],
         "heuristic": record.heuristic,

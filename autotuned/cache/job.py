@@ -3,7 +3,7 @@
 import os
 import socket
 
-from autotuned.control import settings
+from autotuned.base import settings
 
 MAX_NAME_LENGTH = 200
 _JOB_VARIABLES = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID", "JOB_ID", "TORCHELASTIC_RUN_ID")

@@ -3,10 +3,11 @@
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import msgpack
+
+from autotuned.base.caching import cached_property
 
 KEY_VERSION = 1
 DIGEST_BYTES = 16

@@ -10,9 +10,9 @@ import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from autotuned.base.errors import Error
 from autotuned.cache.location import Location
 from autotuned.cache.wire import Connection
-from autotuned.errors import Error
 
 ORDERS_VARIABLE = "_AUTOTUNED_DAEMON"  # not an argument, where any user could read a remote's password
 NOT_RUNNING = (FileNotFoundError, NotADirectoryError, ConnectionRefusedError)

@@ -6,12 +6,12 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from autotuned.base import settings
+from autotuned.base.errors import Error
 from autotuned.cache.entry import Damaged
 from autotuned.cache.launch import connect_or_start
 from autotuned.cache.location import configured_directory, locate, normal_remote, remote_name
 from autotuned.cache.wire import Connection
-from autotuned.control import settings
-from autotuned.errors import Error
 
 log = logging.getLogger("autotuned")
 

@@ -8,8 +8,8 @@ import stat
 from dataclasses import dataclass
 from pathlib import Path
 
-from autotuned.control import settings
-from autotuned.errors import ArgumentError, Error
+from autotuned.base import settings
+from autotuned.base.errors import ArgumentError, Error
 
 _NETWORK_FILE_SYSTEMS = re.compile(
     r"nfs\d?|cifs|smb\w*|lustre|gpfs|beegfs|ceph|glusterfs|wekafs|panfs|pvfs2|afs|dvs|gfs2|ocfs2|virtiofs"

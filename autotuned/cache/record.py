@@ -19,7 +19,7 @@ class Trial:
     host_us: float = 0.0
     workspace: int = 0
     rejected: str | None = None
-    framework: bool = False  # the framework's own kernel, which only the drop-in can run
+    stock: bool = False  # PyTorch's own kernel, which only the drop-in can run
 
     @property
     def family(self) -> str:

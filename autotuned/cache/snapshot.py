@@ -12,10 +12,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO, Self
 
+from autotuned.base.errors import ArgumentError
 from autotuned.cache import codec
 from autotuned.cache.entry import HEADER, Damaged, Entry, blob_size, intact, parse
 from autotuned.cache.record import Stored
-from autotuned.errors import ArgumentError
 
 FORMAT = 1
 _MAGIC = b"autotuned snapshot\n"

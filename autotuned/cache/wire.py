@@ -14,9 +14,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from autotuned import __version__
+from autotuned.base.errors import Error
+from autotuned.base.version import __version__
 from autotuned.cache.entry import Damaged, pack, unpack
-from autotuned.errors import Error
 
 PROTOCOL = 1
 LENGTH = struct.Struct(">I")

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from importlib import metadata
 from typing import Any
 
-from autotuned.backends.device import Device
-from autotuned.backends.registry import present_devices
 from autotuned.cache.admin import Imported, Platform
 from autotuned.cache.key import KEY_VERSION
 from autotuned.cli.devices import threads_of, with_hardware
+from autotuned.core.device import Device
+from autotuned.devices.registry import present_devices
+from autotuned.operators.registry import libraries
 
 _OTHER_RELEASE = "made by a release of autotuned that has other keys"
 _distributions = functools.cache(metadata.packages_distributions)
@@ -44,11 +45,11 @@ def _objection(platform: Platform, devices: Sequence[Device]) -> str | None:
 def _counterpart(library: str, device: Device) -> str:
     """This machine's library in the place of `library`, which for a tunable function is its arrays' package."""
     name = library.partition(" ")[0]
-    if name == device.library.partition(" ")[0]:
-        return device.library
+    if here := [known for known in libraries(device) if known.partition(" ")[0] == name]:
+        return here[0]
     if name == "python":
         return library
     if name not in _distributions():
         return f"no {name}"
-    here = f"{name} {metadata.version(_distributions()[name][0])}"
-    return library if library.partition("+")[0] == here else here  # PyTorch's metadata may lack its "+cu128"
+    installed = f"{name} {metadata.version(_distributions()[name][0])}"
+    return library if library.partition("+")[0] == installed else installed  # PyTorch's metadata may lack its "+cu128"

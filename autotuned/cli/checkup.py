@@ -8,14 +8,14 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from autotuned import __version__
-from autotuned.backends import registry
+from autotuned.base import settings
+from autotuned.base.errors import Error
+from autotuned.base.version import __version__
 from autotuned.cache import admin
 from autotuned.cache.location import check_remote, remote_name
 from autotuned.cache.snapshot import Snapshot
 from autotuned.cli.output import counted, size
-from autotuned.control import settings
-from autotuned.errors import Error
+from autotuned.devices import registry
 
 _PLATFORMS = {"cuda": "NVIDIA GPU", "rocm": "AMD GPU", "cpu": "CPU"}
 _OPTIONAL_PACKAGES = {

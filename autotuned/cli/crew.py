@@ -9,11 +9,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, Pipe, wait
 
+from autotuned.base import settings
 from autotuned.cache.job import job_name
 from autotuned.cli.shares import Share
 from autotuned.cli.summary import Summary
-from autotuned.control import settings
-from autotuned.ops.problem import Problem
+from autotuned.core.problem import Problem
 from autotuned.workloads.workload import Item
 
 # A sticky error bans its candidate at once, and two crashes suspend it, so the third process gets past it.

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from autotuned.backends import registry
-from autotuned.backends.device import Device
+from autotuned.base.errors import ArgumentError, BackendError
 from autotuned.cli.output import note
-from autotuned.errors import ArgumentError, BackendError
+from autotuned.core.device import Device
+from autotuned.devices import registry
 
 _THREADS = re.compile(r", threads=(\d+)$")
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from autotuned.base.errors import ArgumentError
 from autotuned.cache import codec
 from autotuned.cache.admin import Admin
 from autotuned.cache.key import Key
@@ -16,9 +17,8 @@ from autotuned.cache.snapshot import Snapshot
 from autotuned.cli.output import counted, duration, json_option, print_json, ratio, say, size
 from autotuned.cli.summary import Summary, choice_of, record_of, summarise
 from autotuned.cli.table import print_table
-from autotuned.control.limits import workspace_limit
-from autotuned.errors import ArgumentError
 from autotuned.search.choice import is_banned, noise_us, rank
+from autotuned.search.limits import workspace_limit
 
 
 @click.command(short_help="Show one record's candidates, and why the winner won.")
@@ -74,7 +74,7 @@ def _in_snapshot(path: str, id: str) -> Stored:
 
 def _obstacle(trial: Trial, stored: Stored) -> str | None:
     """What keeps a candidate from being chosen, however fast it is."""
-    if trial.rejected or trial.framework:
+    if trial.rejected or trial.stock:
         return trial.rejected
     if is_banned(trial.name, stored.bans):
         return "banned"
@@ -91,9 +91,9 @@ def _why(stored: Stored) -> str:
     if fastest.time_us >= winner.time_us:
         barred = any(not trial.rejected and trial.time_us < winner.time_us for trial in record_of(stored).trials)
         cause = "is the fastest" + " of those allowed" * barred if len(usable) > 1 else "is the only one allowed"
-    elif winner.framework:
+    elif winner.stock:
         cause = f"is faster than {fastest.name} once host time is counted"
-    elif fastest.framework:
+    elif fastest.stock:
         cause = f"is as fast as {fastest.name} once host time and noise are counted"
     elif winner.workspace < fastest.workspace and winner.time_us <= fastest.time_us + noise_us(fastest):
         cause = f"is within noise of {fastest.name} and needs less workspace"
@@ -111,14 +111,14 @@ def _candidate(trial: Trial, stored: Stored, summary: Summary) -> dict[str, Any]
         **times,
         "workspace": trial.workspace,
         "speedup_over_heuristic": speedup,
-        "framework": trial.framework,
+        "framework": trial.stock,
         "rejected": _obstacle(trial, stored),
     }
 
 
 def _row(trial: Trial, stored: Stored, summary: Summary) -> list[str]:
     roles = {"winner": summary.winner, "heuristic": summary.heuristic, "pinned": summary.pin}
-    remarks = [role for role, name in roles.items() if name == trial.name] + ["drop-in only"] * trial.framework
+    remarks = [role for role, name in roles.items() if name == trial.name] + ["drop-in only"] * trial.stock
     remark = ", ".join(filter(None, [*remarks, _obstacle(trial, stored)]))
     if trial.rejected:
         return [trial.name, "", "", "", size(trial.workspace or None), "", remark]
@@ -133,11 +133,11 @@ def _is_default(value: object, default: object) -> bool:
 def _reproduction(key: Key) -> str | None:
     """None for a user's function, whose code only their program has."""
     from autotuned.cli.devices import threads_of
-    from autotuned.ops.groups import PROBLEM_TYPES
+    from autotuned.operators.registry import OPERATORS
 
-    if key.group not in PROBLEM_TYPES:
+    if key.group not in OPERATORS:
         return None
-    defaults = {field.name: field.default for field in dataclasses.fields(PROBLEM_TYPES[key.group])}
+    defaults = {field.name: field.default for field in dataclasses.fields(OPERATORS[key.group].problem)}
     fields = {name: value for name, value in key.problem.items() if not _is_default(value, defaults.get(name))}
     workload = json.dumps({"group": key.group, "problem": fields}, separators=(",", ":"))
     threads = threads_of(key.device)

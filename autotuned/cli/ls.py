@@ -7,20 +7,16 @@ from collections.abc import Iterable
 
 import click
 
+from autotuned.base import settings
 from autotuned.cache.admin import Admin
 from autotuned.cache.snapshot import Snapshot
 from autotuned.cli.output import counted, duration, json_option, note, ratio
 from autotuned.cli.summary import Summary, record_of, summarise
 from autotuned.cli.table import print_table
-from autotuned.control import settings
 
 
 @click.command()
-@click.option(
-    "--group",
-    metavar="NAME",
-    help="Only conv, batch_norm, matmul, aten::max_pool2d, aten::layer_norm or a tunable's group.",
-)
+@click.option("--group", metavar="NAME", help="Only this operator, such as conv or aten::layer_norm, or tunable.")
 @click.option("--snapshot", metavar="FILE", help="List this file instead of the store.")
 @json_option
 def ls(group: str | None, snapshot: str | None, as_json: bool) -> None:

@@ -6,11 +6,11 @@ from typing import Any
 
 import click
 
-from autotuned import __version__
+from autotuned.base import settings
+from autotuned.base.errors import ArgumentError, ArgumentTypeError, Error
+from autotuned.base.version import __version__
 from autotuned.cli import doctor, explain, ls, overrides, snapshots, stats, tune
 from autotuned.cli.output import BAD_INPUT, FAILED, INTERRUPTED, fail
-from autotuned.control import settings
-from autotuned.errors import ArgumentError, ArgumentTypeError, Error
 
 
 class _Commands(click.Group):

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Sequence
 
 import click
 
+from autotuned.base.errors import ArgumentError
 from autotuned.cache.admin import Admin
 from autotuned.cache.record import Stored, Trial
 from autotuned.cli.output import counted, duration, json_option, note, print_json, say, size
 from autotuned.cli.summary import record_of, summarise
-from autotuned.control.limits import workspace_limit
-from autotuned.errors import ArgumentError
 from autotuned.search.choice import is_banned
+from autotuned.search.limits import workspace_limit
 
 _scope = click.argument("words", nargs=-1, metavar="ID|--all CANDIDATE")
 _everywhere = click.option("--all", "everywhere", is_flag=True, help="For every problem, in place of ID.")
@@ -31,10 +31,10 @@ def pin(id: str, candidate: str, as_json: bool) -> None:
             raise ArgumentError(f"{candidate!r} fits {trial.name} and {others[0].name}; give a whole name")
         if trial.rejected:
             raise ArgumentError(f"{trial.name} was rejected ({trial.rejected}); pin a candidate that has a time")
-        if not trial.framework and is_banned(trial.name, stored.bans):
+        if not trial.stock and is_banned(trial.name, stored.bans):
             raise ArgumentError(f"{trial.name} is banned; undo that first with `autotuned unban`")
         admin.pin(key, trial.name)
-        if not trial.framework and trial.workspace > workspace_limit():
+        if not trial.stock and trial.workspace > workspace_limit():
             note(
                 f"It needs {size(trial.workspace)}, so it runs only where FLAGS_conv_workspace_size_limit allows that."
             )
@@ -65,12 +65,12 @@ def ban(words: Sequence[str], everywhere: bool, as_json: bool) -> None:
     with Admin() as admin:
         if id is None:
             admin.ban(None, candidate)
-            if all(trial.framework for stored in admin.records() for trial in _matching(stored, candidate)):
+            if all(trial.stock for stored in admin.records() for trial in _matching(stored, candidate)):
                 note("No record has such a candidate to ban; if the name is wrong, `autotuned unban --all` undoes it.")
             _report_everywhere(admin, f"Banned {candidate} everywhere.", True, as_json)
             return
         stored = admin.resolve(id)
-        if all(trial.framework for trial in _named(stored, candidate)):
+        if all(trial.stock for trial in _named(stored, candidate)):
             raise ArgumentError(f"{candidate} is PyTorch's own kernel, which can't be banned; pin another candidate")
         admin.ban(record_of(stored).key, candidate)
         _report(admin, stored, f"Banned {candidate}.", True, as_json)

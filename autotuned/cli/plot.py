@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable
 from pathlib import Path
 
+from autotuned.base.errors import ArgumentError, Error
 from autotuned.cache.statistics import JobStatistics
 from autotuned.cache.usage import GroupUsage
 from autotuned.cli.output import counted, duration, printable
 from autotuned.cli.rates import by_step, hit_rate, overall, tuned_rate
-from autotuned.errors import ArgumentError, Error
 
 _FORMATS = (".png", ".svg", ".pdf")
 _TUNED, _HIT, _SEARCH = "#0072b2", "#888888", "#d55e00"

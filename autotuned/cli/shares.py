@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from autotuned.backends.device import Device
+from autotuned.base.errors import Error
 from autotuned.cache.key import KEY_VERSION, Key
 from autotuned.cli.devices import by_model, threads_of, with_hardware
-from autotuned.errors import Error
-from autotuned.ops.groups import PROBLEM_TYPES
+from autotuned.core.device import Device
+from autotuned.operators.registry import OPERATORS, libraries
 from autotuned.workloads.workload import Item
 
 
@@ -28,8 +28,8 @@ def of_seen(seen: Iterable[tuple[Key, int]], devices: Sequence[Device], skipped:
     """Each problem under the conditions of the job that met it, so that its record gets that job's key."""
     shares: dict[tuple[str, bool], Share] = {}
     for key, calls in seen:
-        fitting = [device.name for device in with_hardware(key.device, devices) if device.library == key.library]
-        if key.group not in PROBLEM_TYPES:
+        fitting = [device.name for device in with_hardware(key.device, devices) if key.library in libraries(device)]
+        if key.group not in OPERATORS:
             skipped["problems of tunable functions"] += 1
         elif not fitting:
             skipped[f"problems seen on {key.device} with {key.library}"] += 1
@@ -45,6 +45,6 @@ def of_seen(seen: Iterable[tuple[Key, int]], devices: Sequence[Device], skipped:
 
 def _item(key: Key, calls: int) -> Item | None:
     try:
-        return Item(PROBLEM_TYPES[key.group](**key.problem), "", calls) if key.version == KEY_VERSION else None
+        return Item(OPERATORS[key.group].problem(**key.problem), "", calls) if key.version == KEY_VERSION else None
     except (Error, TypeError):
         return None

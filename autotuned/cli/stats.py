@@ -7,13 +7,13 @@ from typing import Any
 
 import click
 
+from autotuned.base.errors import ArgumentError
 from autotuned.cache.admin import Admin
 from autotuned.cache.statistics import JobStatistics, Usage
 from autotuned.cache.usage import GroupUsage
 from autotuned.cli.output import counted, duration, json_option, note, print_json, say
 from autotuned.cli.rates import by_step, hit_rate, overall, tuned_rate
 from autotuned.cli.table import print_table
-from autotuned.errors import ArgumentError
 
 _COLUMNS = ("tuned", "hit", "calls", "searches", "spent", "saved")
 _BAR_CELLS = 20

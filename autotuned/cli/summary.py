@@ -6,9 +6,8 @@ from typing import Any
 
 from autotuned.cache.key import Key
 from autotuned.cache.record import Record, Stored, Trial
-from autotuned.control.limits import workspace_limit
-from autotuned.ops.captions import caption
 from autotuned.search.choice import rank
+from autotuned.search.limits import workspace_limit
 
 
 @dataclass
@@ -30,6 +29,8 @@ class Summary:
 
     @property
     def caption(self) -> str:
+        from autotuned.operators.registry import caption
+
         return caption(self.group, self.problem) + " deterministic" * self.deterministic
 
 
@@ -59,7 +60,7 @@ def summarise_choice(key: Key, stored: Stored, choice: Trial | None) -> Summary:
         workspace=choice.workspace if choice else None,
         heuristic=record.heuristic,
         heuristic_us=next((trial.time_us for trial in timed if trial.name == record.heuristic), None),
-        framework_us=min((trial.time_us for trial in timed if trial.framework), default=None),
+        framework_us=min((trial.time_us for trial in timed if trial.stock), default=None),
         model=key.device,
         library=key.library,
         deterministic=key.deterministic,

@@ -4,9 +4,9 @@ from typing import Any
 
 import click
 
+from autotuned.base import settings
 from autotuned.cache.admin import Admin
 from autotuned.cli.output import json_option
-from autotuned.control import settings
 from autotuned.workloads.spellings import DIRECTION_NAMES, DTYPE_NAMES
 
 # What one process of a job typically holds.
@@ -62,9 +62,9 @@ def tune(
     if not workloads and any(changes.values()):
         raise click.UsageError("--seen tunes problems as jobs posed them; leave out the options that change problems")
 
-    from autotuned.backends.registry import present_devices
+    from autotuned.base.layout import names_channels_last
     from autotuned.cli import devices, shares, tune_report
-    from autotuned.ops.layout import names_channels_last
+    from autotuned.devices.registry import present_devices
     from autotuned.workloads.read import read_workloads
     from autotuned.workloads.workload import Options
 

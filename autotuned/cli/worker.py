@@ -10,10 +10,10 @@ from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING
 
-from autotuned.errors import Error
+from autotuned.base.errors import Error
 
 if TYPE_CHECKING:
-    from autotuned.ops.problem import Problem
+    from autotuned.core.problem import Problem
 
 
 class _Forward(logging.Handler):
@@ -28,9 +28,9 @@ class _Forward(logging.Handler):
 
 
 def _tune(device_name: str, problems: Sequence["Problem"], send: Callable[[object], None]) -> None:
-    from autotuned.backends.registry import get_device
+    from autotuned.cli.ahead import tune_all
     from autotuned.cli.summary import summarise_choice
-    from autotuned.control.ahead import tune_all
+    from autotuned.devices.registry import get_device
 
     # First, as in a job, so that cuDNN, MIOpen and OpenMP are the copies that PyTorch brings.
     if importlib.util.find_spec("torch"):

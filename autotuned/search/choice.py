@@ -31,7 +31,7 @@ def rank(stored: Stored, workspace_limit: int = UNLIMITED, families: Collection[
             for trial in stored.record.trials
             if trial.rejected is None
             and (families is None or trial.family in families)
-            and (trial.framework or (trial.workspace <= workspace_limit and not is_banned(trial.name, stored.bans)))
+            and (trial.stock or (trial.workspace <= workspace_limit and not is_banned(trial.name, stored.bans)))
         ),
         key=lambda trial: (trial.time_us, trial.name),
     )
@@ -45,7 +45,7 @@ def fallbacks(ranked: Iterable[Trial]) -> list[Trial]:
     """The choice, then each candidate that is the fastest once the workspace of those before it can't be had."""
     chain: list[Trial] = []
     for trial in ranked:
-        if not chain or chain[-1].framework or (not trial.framework and trial.workspace < chain[-1].workspace):
+        if not chain or chain[-1].stock or (not trial.stock and trial.workspace < chain[-1].workspace):
             chain.append(trial)
     return chain
 
@@ -53,7 +53,7 @@ def fallbacks(ranked: Iterable[Trial]) -> list[Trial]:
 def _choice(record: Record, usable: list[Trial]) -> Trial:
     best = _best(usable)
     heuristic = next((trial for trial in usable if trial.name == record.heuristic), None)
-    if best.framework or not heuristic or not record.held_to_heuristic:
+    if best.stock or not heuristic or not record.held_to_heuristic:
         return best
     leader = next(trial for trial in usable if trial.family == heuristic.family)
 
@@ -71,8 +71,8 @@ def _cost_us(trial: Trial) -> float:
 
 
 def _best(fastest_first: list[Trial]) -> Trial:
-    ours = sorted((trial for trial in fastest_first if not trial.framework), key=_cost_us)
-    stock = next((trial for trial in fastest_first if trial.framework), None)
+    ours = sorted((trial for trial in fastest_first if not trial.stock), key=_cost_us)
+    stock = next((trial for trial in fastest_first if trial.stock), None)
     if not ours:
         return fastest_first[0]
     equal_us = _cost_us(ours[0]) + noise_us(ours[0])

@@ -36,8 +36,8 @@ class PendingSearch(ABC):
         """Check and time, which needs the device to itself. Raises OutOfMemory if the operands don't fit."""
 
 
-def timed_trial(name: str, lane: Lane, workspace: int = 0, framework: bool = False) -> Trial:
-    return Trial(name, lane.time_us, lane.spread_us, min(lane.host_us), workspace, framework=framework)
+def timed_trial(name: str, lane: Lane, workspace: int = 0, stock: bool = False) -> Trial:
+    return Trial(name, lane.time_us, lane.spread_us, min(lane.host_us), workspace, stock=stock)
 
 
 def make_record(

@@ -8,14 +8,16 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Any
 
-from autotuned.backends.plan import Artifacts, Candidate, Family, Plan, Task
+from autotuned.base.errors import BackendError, DeviceLost, OutOfMemory
 from autotuned.cache.key import Key
 from autotuned.cache.record import Record, Stored, Trial
-from autotuned.control.keys import key_for
-from autotuned.errors import BackendError, DeviceLost, OutOfMemory
-from autotuned.ops.problem import Problem
-from autotuned.rewrites.offered import offered_families
+from autotuned.core.families import Families
+from autotuned.core.keys import key_for
+from autotuned.core.operator import Operator
+from autotuned.core.plan import Artifacts, Candidate, Family, Plan, Task
+from autotuned.core.problem import Problem
 from autotuned.search.choice import fallbacks, is_banned, rank
 from autotuned.search.contest import NEEDS_WORKSPACE, PendingSearch, Terms, make_record, timed_trial
 from autotuned.search.testbed import Lender, Testbed
@@ -36,7 +38,7 @@ os.register_at_fork(after_in_child=_compilers.cache_clear)
 
 @dataclass
 class _Entrant:
-    family: Family
+    family: Family[Any]
     candidate: Candidate
     compiling: Future[Plan] | None = None
 
@@ -47,7 +49,7 @@ class _Entrant:
 
 class Search(PendingSearch):
     def __init__(
-        self, key: Key, problem: Problem, task: Task, families: Sequence[Family], terms: Terms, lender: Lender | None
+        self, key: Key, problem: Problem, task: Task[Any], families: Families, terms: Terms, lender: Lender | None
     ) -> None:
         began = time.perf_counter()
         self._key, self._problem, self._task, self._terms, self._lender = key, problem, task, terms, lender
@@ -74,7 +76,7 @@ class Search(PendingSearch):
         began, device = time.perf_counter(), self._task.device
         device.synchronize()
         trials = self._compete()
-        if all(trial.framework for trial in trials):
+        if all(trial.stock for trial in trials):
             self._admit([entrant for entrant in self._entrants.values() if entrant.candidate.last_resort])
             trials = self._compete()
         seconds = self._seconds + time.perf_counter() - began
@@ -106,15 +108,15 @@ class Search(PendingSearch):
                 for trial in (*winner, *starved)
                 if trial.family in families and trial.workspace <= task.workspace_limit
             ]
-        banned = {e.name for e in entrants if not e.family.framework and is_banned(e.name, stored.bans)}
+        banned = {e.name for e in entrants if not e.family.stock and is_banned(e.name, stored.bans)}
         self._rejected |= {name: Trial(name, rejected="banned when this was searched") for name in sorted(banned)}
         return [entrant for entrant in entrants if entrant.name not in banned]
 
     def _heuristic(self) -> str | None:
-        return next((name for name in self._plans if not self._entrants[name].family.framework), None)
+        return next((name for name in self._plans if not self._entrants[name].family.stock), None)
 
     def _announce(self, entrant: _Entrant | None) -> None:
-        self.running = None if entrant is None or entrant.family.framework else entrant.name
+        self.running = None if entrant is None or entrant.family.stock else entrant.name
         self._terms.announce(self.running)
 
     def _build(self, entrant: _Entrant) -> Plan:
@@ -134,8 +136,8 @@ class Search(PendingSearch):
 
     def _reject(self, name: str, reason: str) -> None:
         plan = self._plans.pop(name, None)
-        workspace, framework = plan.workspace if plan else 0, self._entrants[name].family.framework
-        self._rejected[name] = Trial(name, workspace=workspace, rejected=reason, framework=framework)
+        workspace, stock = plan.workspace if plan else 0, self._entrants[name].family.stock
+        self._rejected[name] = Trial(name, workspace=workspace, rejected=reason, stock=stock)
 
     def _compete(self) -> list[Trial]:
         race = Race(self._task.device)
@@ -147,11 +149,11 @@ class Search(PendingSearch):
                 for name in list(self._plans):
                     self._try(name, testbed, race if check is checks[-1] else None)
             if race.lanes:
-                baselines = {name for name in self._plans if self._entrants[name].family.framework}
+                baselines = {name for name in self._plans if self._entrants[name].family.stock}
                 race.finish(baselines | {self._heuristic() or ""}, lambda: self._announce(None))
                 self._vary_placement(testbed, race)
         return [
-            timed_trial(name, lane, self._plans[name].workspace, self._entrants[name].family.framework)
+            timed_trial(name, lane, self._plans[name].workspace, self._entrants[name].family.stock)
             for name, lane in race.lanes.items()
         ]
 
@@ -189,11 +191,11 @@ class Search(PendingSearch):
             testbed.reset(plan)
             (first_run,) = device.time([run], 1)
             # The framework's kernel is what the program would run anyway, and writes to tensors of its own.
-            if not entrant.family.framework and (fault := testbed.fault(plan)):
+            if not entrant.family.stock and (fault := testbed.fault(plan)):
                 self._reject(name, fault)
             elif race:
                 # Its first run may have included the framework's own search.
-                race.enter(name, run, (0.0, 0.0) if entrant.family.framework else first_run)
+                race.enter(name, run, (0.0, 0.0) if entrant.family.stock else first_run)
         except (DeviceLost, OutOfMemory):
             raise
         except BackendError as error:
@@ -202,7 +204,7 @@ class Search(PendingSearch):
 
     def _kept_artifacts(self, record: Record) -> Artifacts:
         """The compiled code of all that a later process may choose without a pin or a ban."""
-        ours = [family.name for family in self._families if not family.framework]
+        ours = [family.name for family in self._families if not family.stock]
         kept = dict(self._artifacts) if self._terms.extend else {}
         for trial in fallbacks(rank(Stored(record, pin=self._terms.stored.pin), families=ours)):
             if trial.name in self._plans:
@@ -210,6 +212,7 @@ class Search(PendingSearch):
         return kept
 
 
-def search(problem: Problem, task: Task) -> Record:
+def search(operator: Operator, problem: Problem, task: Task[Any]) -> Record:
     """A whole search, with no lease and nothing stored."""
-    return Search(key_for(problem, task.device), problem, task, offered_families(task.device), Terms(), None).measure()
+    key, families = key_for(operator, problem, task.device), operator.families_for(problem, task.device)
+    return Search(key, problem, task, families, Terms(), None).measure()

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from autotuned.backends.device import Device
-from autotuned.backends.plan import WORKSPACE_ALIGNMENT, Plan, aligned
-from autotuned.errors import OutOfMemory
-from autotuned.ops.dtypes import INDEX, Array, decode, encode
-from autotuned.ops.problem import Check, Expected, Operand, Problem
+from autotuned.base.dtypes import INDEX, Array, decode, encode
+from autotuned.base.errors import OutOfMemory
+from autotuned.core.device import Device
+from autotuned.core.plan import WORKSPACE_ALIGNMENT, Plan, aligned
+from autotuned.core.problem import Check, Expected, Operand, Problem
 
 # Lends bytes from the framework's pool: their address, and the object that keeps them.
 Lender = Callable[[int], tuple[int, object]]

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from autotuned.backends.device import Device
+from autotuned.core.device import Device
 
 # Each stage: how many times the leader's time a candidate may take and stay in, and the rounds that follow.
 _STAGES = ((2.0, 2), (1.2, 3), (1.06, 5))

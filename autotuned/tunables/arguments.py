@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from autotuned.errors import ArgumentTypeError, OutOfMemory
-from autotuned.ops.dtypes import Array
-from autotuned.tensors.frameworks import framework_of
+from autotuned.base.dtypes import Array
+from autotuned.base.errors import ArgumentTypeError, OutOfMemory
+from autotuned.runtime.tensors.frameworks import framework_of
 
 # Of the largest magnitude in the result. Configs sum in different orders, and float32 may be TF32.
 _TOLERANCES = {

@@ -9,14 +9,15 @@ from inspect import Parameter
 from typing import Any
 
 from autotuned._native.tunable_call import TunableCall
-from autotuned.backends.registry import get_device
+from autotuned.base import validate
+from autotuned.base.caching import cached_property
+from autotuned.base.errors import ArgumentError, ArgumentTypeError, BackendError
 from autotuned.cache.key import Key
-from autotuned.control.tuner import TABLE, tuner
-from autotuned.errors import ArgumentError, ArgumentTypeError, BackendError
-from autotuned.ops import fields
-from autotuned.ops.groups import PROBLEM_TYPES
-from autotuned.tensors.frameworks import framework_of
-from autotuned.tensors.view import device_name
+from autotuned.devices.registry import get_device
+from autotuned.operators.registry import OPERATORS
+from autotuned.runtime.tensors.frameworks import framework_of
+from autotuned.runtime.tensors.view import device_name
+from autotuned.runtime.tuner import TABLE, tuner
 from autotuned.tunables import identity
 from autotuned.tunables.arguments import Arguments, dtype_of, is_array
 from autotuned.tunables.search import FAMILY
@@ -46,15 +47,15 @@ def tunable(
     `valid` takes a call's arguments and a config, as the function does.
     `mutates` gives the names or positions of the arrays that the function writes to.
     """
-    if not isinstance(group, str) or not group or group in PROBLEM_TYPES:
-        raise ArgumentError(f"group is {group!r}; give the function a name other than {', '.join(PROBLEM_TYPES)}")
+    if not isinstance(group, str) or not group or group in OPERATORS:
+        raise ArgumentError(f"group is {group!r}; give the function a name other than {', '.join(OPERATORS)}")
     for name, given in (("key", key), ("valid", valid)):
         if given is not None and not callable(given):
             raise ArgumentTypeError(f"{name} is {given!r}; pass a function of the call's arguments")
     for name, listed in (("configs", configs), ("mutates", [] if isinstance(mutates, int) else mutates)):
         if not isinstance(listed, Iterable):
             raise ArgumentTypeError(f"{name} is {listed!r}; pass a list")
-    if time_limit_s is not None and not fields.real("time_limit_s", time_limit_s) > 0:
+    if time_limit_s is not None and not validate.real("time_limit_s", time_limit_s) > 0:
         raise ArgumentError(f"time_limit_s is {time_limit_s}; pass a positive number of seconds, or None")
     named, group = _named(configs), identity.storable("group", group)
     changed = [mutates] if isinstance(mutates, str | int) else list(mutates)
@@ -130,7 +131,7 @@ class Tunable(TunableCall):
     def __reduce__(self) -> str:
         return self._function.__qualname__
 
-    @functools.cached_property
+    @cached_property
     def _fields(self) -> dict[str, Any]:
         """Found at the first call, when the kernels that the function names exist."""
         source = identity.source_digest(self._function)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from autotuned.errors import ArgumentError, ArgumentTypeError
+from autotuned.base.errors import ArgumentError, ArgumentTypeError
 
 _DEEPEST = 4
 _LONGEST_TEXT = 2000

@@ -8,14 +8,14 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from autotuned.backends.device import Device
+from autotuned.base.dtypes import Array
 from autotuned.cache.key import Key
 from autotuned.cache.record import Record, Trial
-from autotuned.ops.dtypes import Array
+from autotuned.core.device import Device
+from autotuned.runtime.tensors.frameworks import framework_of
 from autotuned.search.choice import is_banned
 from autotuned.search.contest import PendingSearch, Terms, make_record, timed_trial
 from autotuned.search.timing import Race
-from autotuned.tensors.frameworks import framework_of
 from autotuned.tunables.arguments import Arguments, disagreement, outputs
 
 FAMILY = "config"

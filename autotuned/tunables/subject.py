@@ -5,13 +5,13 @@ import threading
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
-from autotuned.backends.device import Device
-from autotuned.backends.plan import Artifacts
+from autotuned.base.errors import BackendError, OutOfMemory
+from autotuned.base.policy import TuningPolicy
 from autotuned.cache.key import Key
-from autotuned.control.policy import TuningPolicy
-from autotuned.control.subject import Loaded, Subject
-from autotuned.errors import BackendError, OutOfMemory
-from autotuned.ops.captions import caption
+from autotuned.core.device import Device
+from autotuned.core.plan import Artifacts
+from autotuned.operators.registry import caption
+from autotuned.runtime.subject import Loaded, Subject
 from autotuned.search.choice import is_banned
 from autotuned.search.contest import PendingSearch, Terms
 from autotuned.tunables.arguments import Arguments

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from autotuned.errors import ArgumentError
-from autotuned.ops.conv_problem import ConvProblem
-from autotuned.ops.convolution import DIRECTIONS
+from autotuned.base.errors import ArgumentError
+from autotuned.operators.conv.convolution import DIRECTIONS
+from autotuned.operators.conv.problem import ConvProblem
 
 
 def convolutions(

@@ -7,9 +7,9 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from autotuned.errors import ArgumentError
-from autotuned.ops.conv_problem import ConvProblem
-from autotuned.ops.convolution import DIRECTIONS
+from autotuned.base.errors import ArgumentError
+from autotuned.operators.conv.convolution import DIRECTIONS
+from autotuned.operators.conv.problem import ConvProblem
 from autotuned.workloads.convolutions import convolutions
 from autotuned.workloads.lines import Lines
 from autotuned.workloads.spellings import DIRECTION_NAMES, DTYPE_NAMES

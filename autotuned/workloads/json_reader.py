@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from autotuned.errors import ArgumentError, Error
-from autotuned.ops.groups import PROBLEM_TYPES
+from autotuned.base.errors import ArgumentError, Error
+from autotuned.operators.registry import OPERATORS
 from autotuned.workloads.lines import Lines
 from autotuned.workloads.workload import Workload
 
@@ -70,13 +70,13 @@ def _add(entry: Any, workload: Workload) -> None:
     if not isinstance(fields, dict):
         raise ArgumentError("a problem is an object of fields, as `autotuned ls --json` prints them")
     group = entry.pop("group", None) or _group_of(fields)
-    if not isinstance(group, str) or group not in PROBLEM_TYPES:
-        alike = [name for name in PROBLEM_TYPES if name.startswith(f"aten::{group}")]
+    if not isinstance(group, str) or group not in OPERATORS:
+        alike = [name for name in OPERATORS if name.startswith(f"aten::{group}")]
         hint = f" (the operator's group is {alike[0]})" if alike else ""
         workload.skip(f"problems of tunable functions{hint}")
         return
     try:
-        problem = PROBLEM_TYPES[group](**fields)
+        problem = OPERATORS[group].problem(**fields)
     except TypeError as error:
         raise ArgumentError(str(error).replace(".__init__()", "")) from None
     if any(operand and not operand.size for operand in problem.operands):

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterator
 from typing import TextIO
 
-from autotuned.errors import ArgumentError
+from autotuned.base.errors import ArgumentError
 
 LONGEST_LINE = 16 << 20
 _HEAD_LINES = 50

@@ -4,11 +4,11 @@ import math
 from collections.abc import Sequence
 from functools import lru_cache
 
-from autotuned.errors import ArgumentError
-from autotuned.ops.batch_norm_problem import BatchNormProblem
-from autotuned.ops.convolution import DIRECTIONS
-from autotuned.ops.layout import names_channels_last
-from autotuned.ops.problem import Problem
+from autotuned.base.errors import ArgumentError
+from autotuned.base.layout import names_channels_last
+from autotuned.core.problem import Problem
+from autotuned.operators.batch_norm.problem import BatchNormProblem
+from autotuned.operators.conv.convolution import DIRECTIONS
 from autotuned.workloads.convolutions import convolutions
 
 VERBS = {

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from autotuned.errors import ArgumentError
+from autotuned.base.errors import ArgumentError
 from autotuned.workloads import miopen_commands
 from autotuned.workloads.lines import Lines
 from autotuned.workloads.workload import Item, Workload

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from autotuned.ops.batch_norm_problem import BatchNormProblem
-from autotuned.ops.convolution import DIRECTIONS
-from autotuned.ops.layout import Shape
+from autotuned.base.layout import Shape
+from autotuned.operators.batch_norm.problem import BatchNormProblem
+from autotuned.operators.conv.convolution import DIRECTIONS
 from autotuned.workloads.convolutions import convolutions
 from autotuned.workloads.workload import Workload
 

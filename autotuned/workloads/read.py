@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from autotuned.errors import ArgumentError, Error
+from autotuned.base.errors import ArgumentError, Error
 from autotuned.workloads import csv_reader, json_reader, miopen_reader
 from autotuned.workloads.lines import Lines
 from autotuned.workloads.models import MODELS

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from autotuned.errors import ArgumentError
-from autotuned.ops.conv_problem import ConvProblem
-from autotuned.ops.layer_norm_problem import LayerNormProblem
-from autotuned.ops.problem import Problem
+from autotuned.base.errors import ArgumentError
+from autotuned.core.problem import Problem
+from autotuned.operators.conv.problem import ConvProblem
+from autotuned.operators.layer_norm.problem import LayerNormProblem
 
 MOST_PROBLEMS = 100_000
 _MOST_SKIP_REASONS = 20

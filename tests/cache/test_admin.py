@@ -1,9 +1,9 @@
 import pytest
 
+from autotuned.base import settings
+from autotuned.base.errors import ArgumentError
 from autotuned.cache import admin
 from autotuned.cache.client import Client
-from autotuned.control import settings
-from autotuned.errors import ArgumentError
 from tests.support.stores import fill
 from tools.synthetic import make_key, make_record
 

@@ -7,9 +7,9 @@ import threading
 
 import pytest
 
+from autotuned.base import settings
 from autotuned.cache import admin
 from autotuned.cache.usage import GroupUsage, StepUsage
-from autotuned.control import settings
 from tests.support.daemons import connected, eventually, has_exited, kill_daemon, paused, serve
 from tests.support.stores import by_key, disk_refusing_writes, stored_records, write_snapshot
 from tools.synthetic import make_key, make_record

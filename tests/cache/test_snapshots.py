@@ -4,10 +4,10 @@ import os
 
 import pytest
 
+from autotuned.base.errors import ArgumentError
 from autotuned.cache import admin, codec, snapshot
 from autotuned.cache.client import Client
 from autotuned.cache.entry import seal
-from autotuned.errors import ArgumentError
 from tests.support.daemons import on_node
 from tests.support.stores import by_key, exported, fill, stored_records, write_snapshot
 from tools.synthetic import make_key, make_record

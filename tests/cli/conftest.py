@@ -5,7 +5,7 @@ import pytest
 from autotuned.cache.client import Client
 from autotuned.cache.key import Key
 from autotuned.cache.record import Record, Trial
-from autotuned.ops.conv_problem import ConvProblem
+from autotuned.operators.conv.problem import ConvProblem
 from tests.support import rocm
 
 

@@ -32,7 +32,8 @@ def test_light_commands_load_no_heavy_package(store, command, monkeypatch):
     imports = run(command, PYTHONPROFILEIMPORTTIME="1").stderr
     loaded = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
     assert "click" in loaded
-    assert not loaded & {"numpy", "torch", "matplotlib", "rich.console"}
+    assert not loaded & {"torch", "matplotlib", "rich.console"}
+    assert "numpy" not in loaded or command == "ls"  # which asks the operators for their captions
 
 
 def test_ls_shows_a_record_a_line_and_keeps_users_text_harmless(store):
@@ -96,8 +97,8 @@ def test_explain_has_every_candidate(store):
     [
         (Trial("a/hungry", 99.5, workspace=8), "a/one wins because it is within noise of a/hungry"),
         (Trial("a/many", 90.0, host_us=200.0), "a/one wins because it takes the host less time than a/many"),
-        (Trial("torch/conv", 95.0, host_us=12.0, framework=True), "a/one wins because it is as fast as torch/conv"),
-        (Trial("torch/conv", 101.0, framework=True), "torch/conv wins because it is faster than a/one once host time"),
+        (Trial("torch/conv", 95.0, host_us=12.0, stock=True), "a/one wins because it is as fast as torch/conv"),
+        (Trial("torch/conv", 101.0, stock=True), "torch/conv wins because it is faster than a/one once host time"),
     ],
 )
 def test_explain_says_why_the_fastest_lost(store, rival, reason):
@@ -140,7 +141,7 @@ def test_unban_names_the_records_that_were_searched_without_the_candidate(store)
 
 
 def test_bad_overrides_change_nothing(store):
-    id = store(*TRIALS, Trial("torch/conv", 30.0, framework=True))
+    id = store(*TRIALS, Trial("torch/conv", 30.0, stock=True))
     assert "no candidate 'a/quik'" in refusal("ban", id, "a/quik")
     assert "give a whole name" in refusal("pin", id, "a")
     assert "its output is off" in refusal("pin", id, "b/wrong")

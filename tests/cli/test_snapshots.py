@@ -1,7 +1,7 @@
 import numpy as np
 
-from autotuned.backends.registry import get_device
 from autotuned.cache.record import Trial
+from autotuned.devices.registry import get_device
 from tests.support.commands import refusal, report, run
 
 

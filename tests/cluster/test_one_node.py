@@ -101,8 +101,8 @@ def test_running_jobs_keep_their_winners_when_the_store_is_lost(cache_dir):
 def test_a_search_that_another_rank_overtakes_lets_go_of_its_memory(afterwards):
     serve()
     overtaken, other = jobs = [Job(**TUNING) for _ in range(2)]
-    together(jobs, TUNABLE + "    from autotuned.control.tuner import tuner")
-    other.do("from autotuned.backends.registry import get_device; identity = get_device('cpu').identity")
+    together(jobs, TUNABLE + "    from autotuned.runtime.tuner import tuner")
+    other.do("from autotuned.devices.registry import get_device; identity = get_device('cpu').identity")
     assert other.get("tuner().client.claim_device(identity)")
     waiting = "sum(entry.pending is not None for entry in tuner().attended())"
     assert overtaken.get(f"call() and {waiting}") == 1
@@ -128,7 +128,7 @@ def test_forked_workers_have_connections_of_their_own_and_leave_the_parents_alon
     serve()
     (job := Job(**TUNING)).do("""
         import multiprocessing
-        from autotuned.control.tuner import tuner
+        from autotuned.runtime.tuner import tuner
         convolve(6)
         assert tuner().client.claim_device("held")
 
@@ -149,7 +149,7 @@ def test_forked_workers_have_connections_of_their_own_and_leave_the_parents_alon
 def test_a_lease_ends_with_its_holder_though_a_forked_child_lives_on():
     serve()
     (job := Job()).do("""
-        from autotuned.control.tuner import tuner
+        from autotuned.runtime.tuner import tuner
         assert tuner().client.claim_device("held")
         if not os.fork():
             sys.stdin.read()

@@ -4,8 +4,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from autotuned.base import settings
 from autotuned.cache import admin, codec
-from autotuned.control import settings
 from tests.support.daemons import command, connected, eventually, kill_daemon, on_node, paused, serve, terminate
 from tests.support.formats import SAMPLES, assert_holds_the_samples
 from tests.support.jobs import Job, agree, together

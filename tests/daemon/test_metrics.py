@@ -4,9 +4,9 @@ import http.client
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
+from autotuned.base import settings
 from autotuned.cache import admin
 from autotuned.cache.usage import GroupUsage, StepUsage
-from autotuned.control import settings
 from tests.support.daemons import command, connected, serve
 from tools.synthetic import make_key, make_record
 

@@ -10,10 +10,10 @@ import psutil
 import pytest
 
 from autotuned import __version__
+from autotuned.base.errors import Error
 from autotuned.cache import admin, wire
 from autotuned.cache.client import Client
 from autotuned.cache.launch import Options, spawn
-from autotuned.errors import Error
 from tests.support import programs
 from tests.support.daemons import COMMAND, command, connected, eventually, has_exited, owned, paused, serve, terminate
 from tests.support.stores import by_key, stored_records

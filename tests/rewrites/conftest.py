@@ -1,6 +1,6 @@
 import pytest
 
-from autotuned.backends.registry import present_devices
+from autotuned.devices.registry import present_devices
 
 
 @pytest.fixture

@@ -6,18 +6,17 @@ import math
 import numpy as np
 import pytest
 
-from autotuned.backends.plan import Task
-from autotuned.ops.conv_problem import ConvProblem
-from autotuned.ops.dtypes import EPSILON
-from autotuned.ops.rearrange import DESTINATION, SOURCE, Total
-from autotuned.rewrites import inner
-from autotuned.rewrites.folding import Folding
+from autotuned.base.dtypes import EPSILON
+from autotuned.core.rearrange import DESTINATION, SOURCE, Total
+from autotuned.operators.conv.problem import ConvProblem
+from autotuned.operators.conv.rewrites.folding import Folding
+from tests.support.families import first_plan
 from tests.support.plans import assert_close, rounded, run_plan
 from tests.support.problems import DTYPES
 
 
 def run(device, step, source):
-    return run_plan(device, inner.build_first_guess(Task(step, device), {}), step, {SOURCE: source})[DESTINATION]
+    return run_plan(device, first_plan(step, device), step, {SOURCE: source})[DESTINATION]
 
 
 def by_definition(copy, source):
@@ -81,7 +80,7 @@ def test_a_copy_reaches_past_four_gigabytes(device):
             stack.callback(device.free, pointer)
             device.fill(pointer, 0, last + image.nbytes)
         device.copy(source + last, image.ctypes.data, image.nbytes)
-        inner.build_first_guess(Task(copy, device), {}).run(pointers, 0, 0, ())
+        first_plan(copy, device).run(pointers, 0, 0, ())
         device.synchronize()
         got = device.read(destination + last, "uint16", image.size)
     assert np.array_equal(got.reshape(-1, x[1]).T.ravel(), image.view(np.uint16))

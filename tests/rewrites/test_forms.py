@@ -4,13 +4,15 @@ import dataclasses
 
 import pytest
 
-from autotuned.backends.plan import Task
-from autotuned.errors import BackendError
-from autotuned.ops.convolution import DIRECTIONS, Epilogue
-from autotuned.rewrites import inner
-from autotuned.rewrites.folding import Folding, mirror_image
-from autotuned.rewrites.products import Patches
-from autotuned.rewrites.reposed import MergedGroups, OtherLayout, SpaceToDepth
+from autotuned.base.errors import BackendError
+from autotuned.core.epilogue import Epilogue
+from autotuned.core.families import heuristics_of
+from autotuned.core.plan import Task
+from autotuned.operators.conv.convolution import DIRECTIONS
+from autotuned.operators.conv.rewrites.folding import Folding, mirror_image
+from autotuned.operators.conv.rewrites.products import Patches
+from autotuned.operators.conv.rewrites.reposed import MergedGroups, OtherLayout, SpaceToDepth
+from tests.support.families import own_families
 from tests.support.plans import check_plan
 from tests.support.problems import pick, random_convolution
 
@@ -20,13 +22,13 @@ both_layouts = pytest.mark.parametrize("channels_last", [False, True])
 
 def check_forms(device, rng, rewrite, draw, on_cpu=40, on_gpu=2):
     """`draw` gives a convolution and a form; those that don't go together are drawn again."""
-    family, left = rewrite(device.families), on_cpu if device.name == "cpu" else on_gpu
+    family, left = rewrite(own_families(device)), on_cpu if device.name == "cpu" else on_gpu
     while left:
         conv, form = draw()
         if not (recipe := family.recipe(conv, form)):
             continue
         # The core is not what is on trial here, so it is the plainest that the device has.
-        core = max(inner.guessed(device.families, Task(recipe.core, device)), key=lambda core: core.last_resort)
+        core = max(heuristics_of(own_families(device), Task(recipe.core, device)), key=lambda core: core.last_resort)
         plan = family.build(Task(conv, device), f"{form}/{core.detail}", {})
         check_plan(device, plan, conv, rng, f"{form}/{core.detail}")
         left -= 1
@@ -88,4 +90,4 @@ def test_a_form_that_does_not_fit_is_refused(device, rng, form):
     conv = random_convolution(rng, 2, direction="forward")
     conv = dataclasses.replace(conv, groups=1, w=(conv.w[0], conv.x[1], *conv.w[2:]))
     with pytest.raises(BackendError, match="form"):
-        Patches(device.families).build(Task(conv, device), f"{form}/any/kernel", {})
+        Patches(own_families(device)).build(Task(conv, device), f"{form}/any/kernel", {})

@@ -5,12 +5,13 @@ import itertools
 
 import pytest
 
-from autotuned.backends.plan import Task
-from autotuned.ops.conv_problem import ConvProblem
-from autotuned.ops.convolution import DIRECTIONS
-from autotuned.rewrites.offered import offered_families
-from autotuned.rewrites.recipe import Rewrite
+from autotuned.core.plan import Task
+from autotuned.operators.conv import OPERATOR
+from autotuned.operators.conv.convolution import DIRECTIONS
+from autotuned.operators.conv.problem import ConvProblem
+from autotuned.operators.conv.rewrites.recipe import Rewrite
 from autotuned.search.search import search
+from tests.support.families import all_families
 from tests.support.offers import first_built
 from tests.support.plans import check_plan
 
@@ -20,7 +21,7 @@ def layer(x, w, layout="NHWC", **options):
 
 
 def rewrites(device):
-    return {family.name.partition(".")[0]: family for family in offered_families(device) if isinstance(family, Rewrite)}
+    return {family.name.partition(".")[0]: family for family in all_families(device) if isinstance(family, Rewrite)}
 
 
 LAYERS = {
@@ -69,7 +70,7 @@ def test_ordinary_and_tiny_layers_pay_for_no_rewrite(device, problem, direction)
 def test_a_1x1_convolution_needs_no_copy(device, layout, direction):
     conv = layer((8, 64, 28, 28), (256, 64, 1, 1), layout, direction=direction).computation
     family = rewrites(device)["pointwise"]
-    assert [family.recipe(conv, form).steps for form in family.forms(conv)] == [[]]
+    assert [family.recipe(conv, form).passes for form in family.forms(conv)] == [[]]
 
 
 @pytest.mark.parametrize(
@@ -84,6 +85,6 @@ def test_a_1x1_convolution_needs_no_copy(device, layout, direction):
     ids=["bias", "transposed"],
 )
 def test_a_search_times_rewrites_of_a_layer_with_an_epilogue(device, problem, families):
-    trials = search(problem, Task(problem.computation, device)).trials
+    trials = search(OPERATOR, problem, Task(problem.computation, device)).trials
     for family in families:
         assert any(trial.name.startswith(f"{family}/") and not trial.rejected for trial in trials)

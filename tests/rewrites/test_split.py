@@ -3,13 +3,13 @@ import math
 
 import pytest
 
-from autotuned.backends.plan import Task
-from autotuned.errors import BackendError
-from autotuned.ops.conv_problem import ConvProblem
-from autotuned.ops.convolution import DIRECTIONS
-from autotuned.ops.dtypes import ITEMSIZE
-from autotuned.rewrites import split
-from autotuned.rewrites.offered import offered_families
+from autotuned.base.dtypes import ITEMSIZE
+from autotuned.base.errors import BackendError
+from autotuned.core.plan import Task
+from autotuned.operators.conv.convolution import DIRECTIONS
+from autotuned.operators.conv.problem import ConvProblem
+from autotuned.operators.conv.rewrites import split
+from tests.support.families import all_families
 from tests.support.offers import first_built
 from tests.support.plans import check_plan
 from tests.support.problems import pick, random_convolution
@@ -17,7 +17,7 @@ from tests.support.problems import pick, random_convolution
 
 @pytest.fixture
 def family(device):
-    return next(family for family in offered_families(device) if isinstance(family, split.BatchSplit))
+    return next(family for family in all_families(device) if isinstance(family, split.BatchSplit))
 
 
 @pytest.mark.parametrize("direction", DIRECTIONS)
@@ -28,13 +28,13 @@ def test_slices_give_the_whole(device, family, rng, monkeypatch, direction):
         image = max(math.prod(conv.x[1:]), math.prod(conv.y[1:])) * ITEMSIZE[conv.dtype]
         monkeypatch.setattr(split, "_HUGE_BYTES", pick(rng, 9, 12, 19) * image)
         task = Task(conv, device)
-        detail, plan = first_built(family, task, family.guesses(task))
+        detail, plan = first_built(family, task, family.heuristics(task))
         check_plan(device, plan, conv, rng, detail)
 
 
 def test_a_huge_tensor_has_a_guess_whose_slices_are_not(device, family):
     conv = ConvProblem(input=(64, 128, 513, 513), weight=(128, 128, 3, 3), stride=2, dtype="bfloat16").computation
-    guess = next(iter(family.guesses(Task(conv, device))))
+    guess = next(iter(family.heuristics(Task(conv, device))))
     assert guess.detail.startswith("n22/")
     assert "/rest/" in guess.detail
 

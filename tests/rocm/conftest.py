@@ -5,7 +5,8 @@ import subprocess
 import numpy as np
 import pytest
 
-from autotuned.backends.registry import get_device
+from autotuned.devices.registry import get_device
+from autotuned.operators import conv
 from tests.support import rocm
 from tests.support.programs import ROOT
 
@@ -31,7 +32,7 @@ def device(double):
 
 @pytest.fixture
 def family(device):
-    return device.families[0]
+    return conv.OPERATOR.families(device)[0]
 
 
 @pytest.fixture

@@ -8,10 +8,10 @@ import sys
 import numpy as np
 
 import autotuned as at
-from autotuned.backends.device import host_array
-from autotuned.backends.registry import get_device
-from autotuned.control import tuner
-from autotuned.ops.layout import dense_strides
+from autotuned.base.layout import dense_strides
+from autotuned.core.device import host_array
+from autotuned.devices.registry import get_device
+from autotuned.runtime import tuner
 from tests.support import reference
 
 CONV = at.ConvProblem(input=(2, 4, 9, 9), weight=(6, 4, 3, 3), padding=1, bias=True, activation="relu")

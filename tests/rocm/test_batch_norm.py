@@ -2,15 +2,22 @@ import itertools
 
 import pytest
 
-from autotuned.backends.plan import Task
-from autotuned.control.policy import TuningPolicy
-from autotuned.errors import BackendError
-from autotuned.ops.batch_norm_problem import BatchNormProblem
-from autotuned.search.guess import guess
+from autotuned.base.errors import BackendError
+from autotuned.base.policy import TuningPolicy
+from autotuned.core.plan import Task
+from autotuned.operators.batch_norm import OPERATOR
+from autotuned.operators.batch_norm.problem import BatchNormProblem
+from autotuned.search.heuristic import heuristic_plan
 from autotuned.search.search import search
+from tests.support.families import families_for
 from tests.support.plans import check_plan
 
 TRAINING = BatchNormProblem(input=(4, 5, 6, 7), training=True)
+
+
+@pytest.fixture
+def family(device):
+    return OPERATOR.families(device)[0]
 
 
 @pytest.mark.parametrize(
@@ -25,7 +32,7 @@ TRAINING = BatchNormProblem(input=(4, 5, 6, 7), training=True)
 def test_miopen_tunes_during_the_search_and_never_on_the_callers_tensors(double, device, family, rng, options, tuned):
     check_plan(device, family.build(Task(TRAINING, device), "spatial", {}), TRAINING, rng)
     task = Task(TRAINING, device, **options)
-    family.guesses(task)
+    family.heuristics(task)
     assert double.events()["batch norm tuned"] == 0
     plan = family.build(task, family.candidates(task)[0].detail, {})
     events = double.events()
@@ -49,7 +56,7 @@ def test_db_clean_reaches_miopen_once(double, device, family, rng):
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 def test_centring_cures_a_variance_taken_in_one_pass(device, dtype):
     problem = BatchNormProblem(input=(4, 16, 6, 7), dtype=dtype, training=True)
-    trials = {trial.name: trial.rejected for trial in search(problem, Task(problem, device)).trials}
+    trials = {trial.name: trial.rejected for trial in search(OPERATOR, problem, Task(problem, device)).trials}
     assert "wrong result" in trials["miopen.v1/spatial"]
     assert trials["miopen.v1/spatial-centred"] is None
 
@@ -69,7 +76,9 @@ def test_channels_last_runs_as_rows_where_miopen_has_no_kernel_for_it(device, fa
 @pytest.mark.parametrize("may_measure", [True, False])
 def test_the_interim_choice_is_one_that_miopen_can_run(device, rng, may_measure):
     problem = BatchNormProblem(input=(4, 5, 6, 7), layout="NHWC")
-    name, plan = guess(problem, Task(problem, device, may_measure=may_measure), device.families, ())
+    name, plan = heuristic_plan(
+        problem, Task(problem, device, may_measure=may_measure), families_for(problem, device), ()
+    )
     assert name == "miopen.v1/rows"
     check_plan(device, plan, problem, rng)
 

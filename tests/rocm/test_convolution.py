@@ -4,10 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from autotuned.backends.plan import Task
-from autotuned.control.policy import TuningPolicy
-from autotuned.errors import BackendError, OutOfMemory
-from autotuned.ops.conv_problem import ConvProblem
+from autotuned.base.errors import BackendError, OutOfMemory
+from autotuned.base.policy import TuningPolicy
+from autotuned.core.plan import Task
+from autotuned.operators.conv.problem import ConvProblem
 from tests.support.plans import check_plan
 
 
@@ -21,7 +21,7 @@ def details(candidates):
 
 def test_guessing_building_and_running_need_no_find(double, device, family, rng):
     task = Task(conv(), device)
-    assert details(family.guesses(task)) == ["implicit_gemm-107", "gemm-91", "naive-85"]
+    assert details(family.heuristics(task)) == ["implicit_gemm-107", "gemm-91", "naive-85"]
     check_plan(device, family.build(task, "winograd-53", {}), task.computation, rng)
     events = double.events()
     assert (events["solution 53"], events["Find"], events["compiled while running"]) == (1, 0, 0)
@@ -60,7 +60,7 @@ def test_deterministic_tasks_get_no_atomic_solution(device, family):
     gradient = conv(direction="backward_weight")
     assert "implicit_gemm-110" in details(family.candidates(Task(gradient, device)))
     strict = Task(gradient, device, deterministic=True)
-    assert "implicit_gemm-110" not in details([*family.guesses(strict), *family.candidates(strict)])
+    assert "implicit_gemm-110" not in details([*family.heuristics(strict), *family.candidates(strict)])
 
 
 @pytest.mark.parametrize(("allow_tf32", "math_type"), [(True, 0), (False, 1)])
@@ -103,7 +103,7 @@ def test_the_policy_is_restored_after_an_error(double, device, family, rng):
 def test_tuning_again_and_again_piles_up_no_handles(double, device, family):
     for size in [*range(5, 10), *[9] * 5]:
         task = Task(conv(input=(1, 4, size, size)), device, policy=TuningPolicy.SEARCH_DB_UPDATE)
-        family.guesses(task)
+        family.heuristics(task)
         family.build(task, family.candidates(task)[0].detail, {})
     gc.collect()
     events = double.events()

@@ -5,13 +5,14 @@ import sys
 
 import pytest
 
-from autotuned.backends.plan import Task
-from autotuned.backends.registry import device_count, get_device, present_devices
-from autotuned.control import settings
-from autotuned.errors import BackendError, DeviceLost, OutOfMemory
-from autotuned.ops.batch_norm_problem import BatchNormProblem
-from autotuned.ops.conv_problem import ConvProblem
+from autotuned.base import settings
+from autotuned.base.errors import BackendError, DeviceLost, OutOfMemory
+from autotuned.core.plan import Task
+from autotuned.devices.registry import device_count, get_device, present_devices
+from autotuned.operators.batch_norm.problem import BatchNormProblem
+from autotuned.operators.conv.problem import ConvProblem
 from tests.support import rocm
+from tests.support.families import families_for
 from tests.support.plans import check_plan
 
 CONV = ConvProblem(input=(2, 4, 9, 9), weight=(6, 4, 3, 3)).computation
@@ -27,7 +28,7 @@ def test_two_models_in_one_host_differ_in_key_and_identity(double):
 
 def test_the_thread_keeps_its_current_device(double, rng):
     second = get_device("rocm:1")
-    task, (family,) = Task(CONV, second), second.families
+    task, (family,) = Task(CONV, second), families_for(CONV, second)
     check_plan(second, family.build(task, family.candidates(task)[0].detail, {}), CONV, rng)
     current = ctypes.c_int(-1)
     double.library.hipGetDevice(ctypes.byref(current))
@@ -55,7 +56,7 @@ def test_the_copies_that_the_process_has_loaded_come_before_rocm_path(tmp_path_f
             shutil.copy(rocm.compiled(tmp_path_factory), directory / name)
     monkeypatch.setenv("ROCM_PATH", str(tmp_path / "rocm"))
     program = (
-        "import ctypes, sys; from autotuned.backends.registry import get_device;"
+        "import ctypes, sys; from autotuned.devices.registry import get_device;"
         "[ctypes.CDLL(path) for path in sys.argv[1:]]; print(get_device('rocm').describe())"
     )
     for expected, loaded in (("rocm/lib", []), ("bundled copy", [directory / name for name in names])):
@@ -89,9 +90,9 @@ def test_time_is_the_devices_own_for_each_call(double, device, family):
     assert (events["solution 107"], events["solution 85"], events["live events"]) == (3, 3, 0)
 
 
-def test_a_capture_is_seen_and_gets_every_launch(double, device, family):
+def test_a_capture_is_seen_and_gets_every_launch(double, device):
     problem = BatchNormProblem(input=(4, 5, 6, 7))
-    plan = family.build(Task(problem, device), "spatial", {})
+    plan = families_for(problem, device)[0].build(Task(problem, device), "spatial", {})
     pointers = [device.allocate(operand.nbytes) for operand in problem.operands]
     assert not device.is_capturing(STREAM)
     double.library.hipStreamBeginCapture(ctypes.c_void_p(STREAM), 0)

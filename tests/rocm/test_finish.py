@@ -1,11 +1,15 @@
 import numpy as np
 import pytest
 
-from autotuned.backends.miopen import finish
-from autotuned.backends.plan import Task
-from autotuned.ops.convolution import OUT, Epilogue
-from autotuned.ops.finish import Finish
+from autotuned.core.epilogue import OUT, Epilogue, Finish
+from autotuned.core.plan import Task
+from autotuned.devices.rocm.miopen import finish
 from tests.support.plans import check_plan, rounded, run_plan
+
+
+@pytest.fixture
+def family(device):
+    return device.passes[0]
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])

@@ -50,7 +50,7 @@ def test_a_ban_reaches_inside_rewrites():
 
 
 def test_the_frameworks_kernel_is_left_only_for_more_than_the_added_host_time():
-    stock = Trial("torch/stock", 20.0, host_us=10.0, framework=True)
+    stock = Trial("torch/stock", 20.0, host_us=10.0, stock=True)
     assert rank(stored([stock, Trial("a/b", 15.0, host_us=20.0)]))[0] is stock
     assert rank(stored([stock, Trial("a/b", 15.0, host_us=12.0)]))[0].name == "a/b"
     assert names(rank(stored([stock], bans=frozenset({"torch/stock"})))) == ["torch/stock"]
@@ -66,7 +66,7 @@ def test_many_launches_must_gain_more_where_the_host_is_the_limit():
 
 def test_the_hosts_time_never_buys_a_kernel_slower_than_the_heuristics():
     def winner(held, pin=None, stock_us=12.0):
-        stock = Trial("torch/stock", stock_us, host_us=12.0, framework=True)
+        stock = Trial("torch/stock", stock_us, host_us=12.0, stock=True)
         trials = (Trial("a/one", 8.0, host_us=8.0), Trial("b/three", 6.0, host_us=20.0), stock)
         record = Record(Key("g", {}, "device", "library"), trials=trials, heuristic="b/three", held_to_heuristic=held)
         return rank(Stored(decode_record(encode_record(record)), 1, pin))[0].name

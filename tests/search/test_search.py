@@ -6,16 +6,18 @@ import numpy as np
 import pytest
 
 import autotuned as at
-from autotuned.backends.device import host_array
-from autotuned.backends.numpy.family import NumpyFamily
-from autotuned.backends.plan import Candidate, Family
-from autotuned.backends.registry import get_device
+from autotuned.base.errors import BackendError, DeviceLost, OutOfMemory
 from autotuned.cache.record import UNLIMITED
-from autotuned.control import subject
-from autotuned.control.keys import key_for
-from autotuned.control.tuner import shut_down, tuner
-from autotuned.errors import BackendError, DeviceLost, OutOfMemory
-from autotuned.tensors.frameworks import Framework
+from autotuned.core.device import host_array
+from autotuned.core.keys import key_for
+from autotuned.core.plan import Candidate, Family
+from autotuned.devices.cpu.numpy.family import NumpyFamily
+from autotuned.devices.registry import get_device
+from autotuned.operators.conv import OPERATOR
+from autotuned.operators.conv.convolution import Convolution
+from autotuned.operators.conv.cpu import convolve as convolve_in_numpy
+from autotuned.runtime.tensors.frameworks import Framework
+from autotuned.runtime.tuner import shut_down, tuner
 from tests.support import programs
 from tests.support.calls import convolve, operands, problem, searches
 
@@ -24,7 +26,7 @@ MIB = 1 << 20
 
 class Tampered:
     def __init__(self, task, tamper, workspace=0, repeats=1):
-        numpy = NumpyFamily(last_resort=False)
+        numpy = NumpyFamily(Convolution, convolve_in_numpy)
         self._plan = numpy.build(task, next(iter(numpy.candidates(task))).detail, {})
         self._size, self._tamper, self._repeats = task.computation.operands[2].size, tamper, repeats
         self.workspace = workspace
@@ -59,6 +61,8 @@ FAULTS = {
 
 
 class Offer(Family):
+    kind = Convolution
+
     def __init__(self, name, **plans):
         self.name, self.plans, self.built = name, plans, []
 
@@ -81,14 +85,14 @@ def offer(monkeypatch):
 
     def use(*families):
         shut_down()
-        monkeypatch.setattr(subject, "offered_families", lambda device: families)
+        monkeypatch.setitem(get_device("cpu").families_by_operator, OPERATOR, families)
         return families[-1]
 
     return use
 
 
 def record():
-    return tuner().client.lookup(key_for(problem(), get_device("cpu"))).record
+    return tuner().client.lookup(key_for(OPERATOR, problem(), get_device("cpu"))).record
 
 
 def choice():
@@ -103,7 +107,7 @@ def sized():
 
 def test_a_guess_of_a_suspect_kind_is_checked_before_it_runs(offer):
     family = offer(Offer("f", wrong=(FAULTS["far-end"][0],), right=(RIGHT,)))
-    family.guesses = lambda task: [Candidate(detail, suspect=True) for detail in family.plans]
+    family.heuristics = lambda task: [Candidate(detail, suspect=True) for detail in family.plans]
     assert (choice(), searches()) == ("f/right", 0)
 
 
@@ -214,9 +218,9 @@ def test_a_sticky_error_bans_its_candidate(offer):
 
 def test_a_candidate_that_kills_its_process_does_not_kill_every_rank():
     program = """
-        from tests.search.test_search import RIGHT, Offer, problem, subject
+        from tests.search.test_search import OPERATOR, RIGHT, Offer, get_device, problem
         family = Offer("f", right=(RIGHT,), deadly=(lambda *_: os.kill(os.getpid(), 9),))
-        subject.offered_families = lambda device: [family]
+        get_device("cpu").families_by_operator[OPERATOR] = [family]
         print(json.dumps([result.name for result in at.Handle("cpu").find(problem())]))
     """
     for _ in range(2):
@@ -231,12 +235,14 @@ def test_a_candidate_that_kills_its_process_does_not_kill_every_rank():
 )
 def test_problems_that_differ_have_different_keys(change):
     cpu = get_device("cpu")
-    assert key_for(dataclasses.replace(problem(), **change), cpu) != key_for(problem(), cpu)
+    assert key_for(OPERATOR, dataclasses.replace(problem(), **change), cpu) != key_for(OPERATOR, problem(), cpu)
 
 
 def test_run_time_scalars_are_no_part_of_the_key():
     cpu, scaled = get_device("cpu"), dataclasses.replace(problem(), scale=2.0, activation="leaky_relu")
-    assert key_for(dataclasses.replace(scaled, scale=3.0, leaky_slope=0.3), cpu) == key_for(scaled, cpu)
+    assert key_for(OPERATOR, dataclasses.replace(scaled, scale=3.0, leaky_slope=0.3), cpu) == key_for(
+        OPERATOR, scaled, cpu
+    )
 
 
 @pytest.mark.parametrize("room_for", [0, 3])

@@ -10,9 +10,9 @@ import time
 
 import psutil
 
+from autotuned.base import settings
 from autotuned.cache import admin, client
 from autotuned.cache.wire import Connection
-from autotuned.control import settings
 from tools.synthetic import make_key
 
 COMMAND = (sys.executable, "-m", "autotuned.daemon")

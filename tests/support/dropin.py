@@ -7,9 +7,9 @@ from torch import nn
 
 import autotuned as at
 import autotuned.torch
-from autotuned.control.entry import Entry
-from autotuned.control.tuner import tuner
-from autotuned.ops.layout import same_memory
+from autotuned.base.layout import same_memory
+from autotuned.runtime.state import Entry
+from autotuned.runtime.tuner import tuner
 
 TOLERANCE = {torch.float64: 1e-9, torch.float32: 2e-4, torch.float16: 8e-3, torch.bfloat16: 5e-2}
 
@@ -29,7 +29,7 @@ def dropin(search=True):
 def unsearched_kernels_of_ours(monkeypatch):
     """Our heuristic choice runs where PyTorch's kernel would: thousands of problems, and no search."""
     with monkeypatch.context() as patch, dropin(search=False):
-        patch.setattr("autotuned.torch.route.stock_family", lambda problem, device: None)
+        patch.setattr("autotuned.dropin.route.stock_family", lambda operator, problem, device: None)
         yield
 
 

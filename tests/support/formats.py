@@ -33,7 +33,7 @@ _TRIALS = (
     Trial("cudnn/eng1", 20.5, 0.25, 8.0, 4096),
     Trial("cudnn/eng2", 31.0, 0.5, 7.5),
     Trial("cudnn/eng3", rejected="wrote past its output"),
-    Trial("torch/2.13", 25.0, 0.5, 12.0, framework=True),
+    Trial("torch/2.13", 25.0, 0.5, 12.0, stock=True),
 )
 _COVERAGE = Coverage(frozenset({"cudnn", "torch"}), 1 << 32)
 STORED = Stored(

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from autotuned.errors import BackendError
+from autotuned.base.errors import BackendError
 
 
 def first_built(family, task, candidates):

@@ -12,11 +12,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from autotuned.ops.batch_norm_problem import BatchNormProblem
-from autotuned.ops.convolution import BIAS, FIRST, OUT, SECOND, SIDE_INPUT, Convolution
-from autotuned.ops.dtypes import EPSILON, ITEMSIZE, STORAGE, accumulator, decode, encode
-from autotuned.ops.finish import Finish
-from autotuned.ops.matmul_problem import MatmulProblem
+from autotuned.base.dtypes import EPSILON, ITEMSIZE, STORAGE, accumulator, decode, encode
+from autotuned.core.epilogue import BIAS, FIRST, OUT, SECOND, SIDE_INPUT, Finish
+from autotuned.operators.batch_norm.problem import BatchNormProblem
+from autotuned.operators.conv.convolution import Convolution
+from autotuned.operators.matmul.problem import MatmulProblem
 from tests.support import reference
 
 GUARD_BYTES = 1024

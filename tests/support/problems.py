@@ -1,9 +1,10 @@
 """Seeded random computations with odd sizes. Any keyword fixes that field."""
 
-from autotuned.ops.batch_norm_problem import BatchNormProblem
-from autotuned.ops.convolution import ACTIVATIONS, DIRECTIONS, Convolution, Epilogue
-from autotuned.ops.matmul_problem import MatmulProblem
-from autotuned.ops.max_pool_problem import MaxPoolProblem
+from autotuned.core.epilogue import ACTIVATIONS, Epilogue
+from autotuned.operators.batch_norm.problem import BatchNormProblem
+from autotuned.operators.conv.convolution import DIRECTIONS, Convolution
+from autotuned.operators.matmul.problem import MatmulProblem
+from autotuned.operators.max_pool.problem import MaxPoolProblem
 
 DTYPES = ("float32", "float16", "bfloat16", "float64")
 

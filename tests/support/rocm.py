@@ -6,7 +6,8 @@ import subprocess
 from collections import Counter
 from pathlib import Path
 
-from autotuned.backends import registry
+from autotuned.base.caching import PerProcess
+from autotuned.devices import registry
 
 SOURCES = Path(__file__).parents[1] / "rocm" / "double"
 SETTINGS = ("AUTOTUNED_HIP_LIBRARY", "AUTOTUNED_MIOPEN_LIBRARY")
@@ -26,7 +27,7 @@ def select(monkeypatch, path):
     """Make `path` the HIP and the MIOpen of this test and of the processes that it starts."""
     for name in SETTINGS:
         monkeypatch.setenv(name, os.fspath(path))
-    monkeypatch.setattr(registry, "_opened", {})
+    monkeypatch.setattr(registry, "_opened", PerProcess(dict))
 
 
 def parse_report(text):

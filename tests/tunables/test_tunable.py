@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import autotuned as at
-from autotuned.control.tuner import tuner
+from autotuned.runtime.tuner import tuner
 from tests.support import programs
 from tests.support.calls import searches
 

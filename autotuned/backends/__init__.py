@@ -1,1 +1,0 @@
-"""How it can be computed: devices, and each vendor's candidates."""

@@ -1,1 +1,0 @@
-"""Batch norm by kernels of our own, with their launch parameters as the candidates."""

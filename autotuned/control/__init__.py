@@ -1,1 +1,0 @@
-"""Flags, steps and policies: whether to search now."""

@@ -1,0 +1,1 @@
+"""The terms that the layers share: problems, operators, devices, families of candidates, and plans."""

@@ -1,0 +1,125 @@
+"""An NVIDIA GPU."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+
+from autotuned._native import nvrtc
+from autotuned._native.cuda import Context
+from autotuned.base.caching import cached_property
+from autotuned.base.dtypes import Array
+from autotuned.base.errors import BackendError
+from autotuned.core.device import Device
+from autotuned.core.families import Families
+from autotuned.devices.cuda import abi, libraries
+from autotuned.devices.cuda.cublaslt.library import cublaslt_library, cublaslt_version
+from autotuned.devices.cuda.cudnn.session import Session, cudnn_library, cudnn_version
+from autotuned.devices.cuda.kernels.finish import FinishFamily
+from autotuned.devices.cuda.kernels.rearrange.family import CopyFamily, TotalFamily
+from autotuned.devices.cuda.modules import Modules
+from autotuned.devices.cuda.probes import Probes
+
+
+def device_count() -> int:
+    return libraries.driver().device_count()
+
+
+def open_device(ordinal: int) -> Device:
+    return CudaDevice(ordinal)
+
+
+class CudaDevice(Device):
+    """Makes no context until one is needed, so that listing the GPUs takes no memory on them."""
+
+    def __init__(self, ordinal: int) -> None:
+        self._driver = libraries.driver()
+        self.name = f"cuda:{ordinal}"
+        self.identity = f"cuda:{self._driver.uuid(ordinal)}"
+        self.library = f"cudnn {cudnn_version()}"
+        major, minor, self.processors, self.l2_bytes, self.most_shared_bytes = (
+            self._driver.attribute(ordinal, attribute)
+            for attribute in (
+                abi.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+                abi.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+                abi.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
+                abi.CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE,
+                abi.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
+            )
+        )
+        self.architecture = f"sm_{major}{minor}"
+        self.has_tensor_cores = major >= 8  # for every dtype but float64
+
+    @cached_property
+    def model(self) -> str:
+        return f"{self._driver.name(self.ordinal)}, {self.architecture}, {self.processors} SMs"
+
+    @cached_property
+    def context(self) -> Context:
+        return Context(self._driver, self.ordinal)
+
+    @cached_property
+    def modules(self) -> Modules:
+        return Modules(self.context, self.architecture)
+
+    @cached_property
+    def cudnn(self) -> Session:
+        return Session(self.context)
+
+    @cached_property
+    def passes(self) -> Families:
+        return [FinishFamily(self), CopyFamily(self), TotalFamily(self)]
+
+    @cached_property
+    def _probes(self) -> Probes:
+        return Probes(self.context, self.modules, self.processors)
+
+    def describe(self) -> dict[str, str]:
+        major, minor = divmod(self._driver.version() // 10, 100)
+        lines = {"driver": f"CUDA {major}.{minor}", "cuDNN": f"{cudnn_version()} at {cudnn_library().path}"}
+        try:
+            compiler = libraries.nvidia_library("nvrtc", "NVRTC")
+            lines["NVRTC"] = f"{nvrtc.version(compiler)} at {compiler.path}"
+        except BackendError as error:
+            lines["NVRTC"] = f"missing, so nothing can be searched: {error}"
+        try:
+            lines["cuBLASLt"] = f"{cublaslt_version()} at {cublaslt_library().path}"
+        except BackendError as error:
+            lines["cuBLASLt"] = f"missing, so there is no matmul: {error}"
+        return lines
+
+    def free_memory(self) -> int:
+        return self.context.free_memory()
+
+    def allocate(self, nbytes: int) -> int:
+        return self.context.allocate(nbytes)
+
+    def free(self, address: int) -> None:
+        self.context.free(address)
+
+    def copy(self, destination: int, source: int, nbytes: int) -> None:
+        self.context.copy(destination, source, nbytes)
+
+    def fill(self, address: int, byte: int, nbytes: int) -> None:
+        self.context.fill(address, byte, nbytes)
+
+    def synchronize(self) -> None:
+        self.context.synchronize()
+
+    def time(self, runs: Sequence[Callable[[], object]], calls: int) -> list[tuple[float, float]]:
+        return self._probes.time(runs, calls)
+
+    def is_capturing(self, stream: int) -> bool:
+        return self.context.is_capturing(stream)
+
+    @contextlib.contextmanager
+    def outside_capture(self) -> Iterator[None]:
+        mode = self._driver.exchange_capture_mode(abi.CU_STREAM_CAPTURE_MODE_RELAXED)
+        try:
+            yield
+        finally:
+            self._driver.exchange_capture_mode(mode)
+
+    def all_finite(self, address: int, dtype: str, count: int) -> bool:
+        return self._probes.all_finite(address, dtype, count)
+
+    def gather(self, address: int, dtype: str, offsets: Array) -> Array:
+        return self._probes.gather(address, dtype, offsets)

@@ -1,0 +1,137 @@
+"""MIOpen on one device: its version, what it lacks, and the handles through which everything runs."""
+
+import threading
+import weakref
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Any
+
+from autotuned._native.miopen import Api, Convolution, Handle, Tensor
+from autotuned.base.errors import BackendError
+from autotuned.base.layout import dense_strides
+from autotuned.base.policy import TuningPolicy
+from autotuned.core.plan import Task
+from autotuned.devices.library import Library
+from autotuned.devices.rocm.miopen import abi
+
+if TYPE_CHECKING:
+    from autotuned.devices.rocm.device import RocmDevice
+
+DTYPES = {"float16": abi.miopenHalf, "bfloat16": abi.miopenBFloat16, "float32": abi.miopenFloat}
+_POLICIES = {
+    TuningPolicy.DB_UPDATE: abi.miopenTuningPolicyDbUpdate,
+    TuningPolicy.SEARCH: abi.miopenTuningPolicySearch,
+    TuningPolicy.SEARCH_DB_UPDATE: abi.miopenTuningPolicySearchDbUpdate,
+    TuningPolicy.DB_CLEAN: abi.miopenTuningPolicyDbClean,
+}
+# Repeated, it is a small positive number in every dtype.
+_HARMLESS_BYTE = 0x3C
+# A float whose first two bytes are float16's 1.
+_BEGINS_WITH_HALF_ONE = 1 + 0x3C00 * 2.0**-23
+
+
+class Context:
+    """One MIOpen handle under a lock. The handle owns the kernels of the plans that were built on it."""
+
+    def __init__(self, miopen: "Miopen") -> None:
+        self.miopen = miopen
+        self.problems: set[Hashable] = set()
+        self._lock = threading.Lock()
+        self._stream = 0
+        with miopen.device.current():
+            self.handle = Handle(miopen.api)
+
+    @contextmanager
+    def using(self, stream: int = 0, policy: TuningPolicy = TuningPolicy.NONE) -> Iterator[Handle]:
+        with self._lock, self.miopen.device.current():
+            if stream != self._stream:
+                self.handle.set_stream(stream)
+                self._stream = stream
+            if policy == TuningPolicy.NONE or not self.miopen.has_policy:
+                yield self.handle
+                return
+            previous = self.handle.switch_policy(_POLICIES[policy])
+            try:
+                yield self.handle
+            finally:
+                self.handle.switch_policy(previous)
+
+
+class Miopen:
+    def __init__(self, library: Library, device: "RocmDevice") -> None:
+        self.api = Api(library)
+        self.device = device
+        version = self.api.version()
+        self.version = ".".join(map(str, version))
+        # A transform reads its scale in the tensors' dtype. During 3.3 it learnt to skip a scale that is float's 1.
+        self.float16_copy_scale = 1.0 if version >= (3, 4) else _BEGINS_WITH_HALF_ONE
+        self.has_policy = library.has("miopenSetTuningPolicy")
+        self.has_find_mode = library.has("miopenSetConvolutionFindMode")
+        self._has_tf32 = True
+        self._path = library.path
+        self._lock = threading.Lock()
+        self._contexts: dict[tuple[bool, bool], Context] = {}
+        self._unused_handles: list[Handle] = []
+
+    def describe(self) -> dict[str, str]:
+        lines = {"MIOpen": f"{self.version} at {self._path}"}
+        if not self.has_policy:
+            lines["MIOpen tuning policy"] = (
+                "missing: this MIOpen has no miopenSetTuningPolicy, so a policy does not reach its own tuning of "
+                "kernel parameters; set MIOPEN_FIND_ENFORCE, or upgrade ROCm"
+            )
+        if not self.has_find_mode:
+            lines["MIOpen find mode"] = (
+                "missing: this MIOpen has no miopenSetConvolutionFindMode, so an exhaustive search may get a stored "
+                "answer; set MIOPEN_FIND_MODE=NORMAL, or upgrade ROCm"
+            )
+        return lines
+
+    def context(self, task: Task[Any], problem: Hashable = None, tuning: bool = False, apart: bool = False) -> Context:
+        """The handle for a task, which is about to prepare `problem` if one is given.
+
+        A handle keeps the first kernel that it prepared for a problem, whatever policy or determinism is asked for
+        later. So deterministic tasks have their own, as have those that must be kept `apart`, and `tuning` a problem
+        that the handle knows takes a new one.
+        """
+        kind = task.deterministic, apart
+        with self._lock:
+            context = self._contexts.get(kind)
+            if context is None or (tuning and problem in context.problems):
+                self._destroy_unused_handles()
+                context = self._contexts[kind] = Context(self)
+                # Not destroyed at once: the last plan may go while its kernel runs, or during a graph capture.
+                weakref.finalize(context, self._unused_handles.append, context.handle)
+            context.problems.add(problem)
+            return context
+
+    def _destroy_unused_handles(self) -> None:
+        while self._unused_handles:
+            with self.device.current() as hip:
+                hip.synchronize()
+                self._unused_handles.pop().destroy()
+
+    def tensor(self, dtype: str, shape: Sequence[int], strides: Sequence[int] | None = None) -> Tensor:
+        return Tensor(self.api, DTYPES[dtype], shape, strides or dense_strides(shape))
+
+    def set_tf32(self, described: Convolution, allowed: bool) -> None:
+        """Releases without TF32 refuse the attribute and log an error, so they are asked only once."""
+        if self._has_tf32:
+            arithmetic = abi.miopenMathDefault if allowed else abi.miopenMathPedantic
+            try:
+                described.set_attribute(abi.MIOPEN_CONVOLUTION_ATTRIB_MATH_TYPE, arithmetic)
+            except BackendError:
+                self._has_tf32 = False
+
+    @contextmanager
+    def scratch(self, sizes: Sequence[int]) -> Iterator[list[int]]:
+        """Memory for MIOpen's own searches, which write to their tensors many times; 0 for a size of 0."""
+        with ExitStack() as stack:
+            addresses = [0] * len(sizes)
+            for index, nbytes in enumerate(sizes):
+                if nbytes:
+                    addresses[index] = self.device.allocate(nbytes)
+                    stack.callback(self.device.free, addresses[index])
+                    self.device.fill(addresses[index], _HARMLESS_BYTE, nbytes)
+            yield addresses
+            self.device.synchronize()

@@ -1,0 +1,1 @@
+"""One folder for each operator. registry.py lists them."""

@@ -1,0 +1,176 @@
+// Batch norm. A block takes a tile of whole channels, or one of gridDim.y interleaved parts of a tile.
+//
+// It sums its elements front to back and writes their results back to front, so that the second pass starts on what
+// is nearest: registers, then L2, and at the far end what it held in shared memory. A tile of one part needs one
+// launch. Otherwise each part leaves its sums in the workspace, and every block merges its tile's, always in the same
+// order: in a second launch, or after a barrier in a cooperative one. The latter may take a few tiles at a time, so
+// few that they stay on the chip between the passes.
+
+#include "schedule.cuh"
+#include "barrier.cuh"
+#include "caching.cuh"
+#include "passes.cuh"
+#include "walks.cuh"
+
+constexpr int MOST_THREADS = 512;
+constexpr int LOADS_IN_FLIGHT = 8;
+
+// Thread c, for each c below `present`, gets the merger of the `length` entries[any * pitch + c * run + (0 to run)].
+// `scratch` may be where the entries are, and is free on return.
+template <class Sums>
+INLINE Sums merge_by_channel(const Sums* entries, int length, int pitch, int run, int present, Sums* scratch) {
+    constexpr int AT_ONCE = 8, FAN_IN = 4;
+    int channel = threadIdx.x % present, helper = threadIdx.x / present;
+    int helpers = min((int)blockDim.x / present, (length + FAN_IN - 1) / FAN_IN);
+    unsigned inverse = 0x80000000u / run + 1;  // divides exactly, for as many entries as a block can have
+    entries += channel * run;
+    Sums own = {};
+#pragma unroll 1
+    for (int first = helper < helpers ? helper : length; first < length; first += AT_ONCE * helpers) {
+        Sums read[AT_ONCE] = {};
+        UNROLLED(i, AT_ONCE) {
+            int entry = first + i * helpers;
+            if (entry < length) read[i] = entries[entry + (int)__umulhi(2 * entry, inverse) * (pitch - run)];
+        }
+        UNROLLED(i, AT_ONCE) own.merge(read[i]);
+    }
+    __syncthreads();
+    while (helpers > 1) {
+        int kept = (helpers + FAN_IN - 1) / FAN_IN;
+        if (helper >= kept && helper < helpers) scratch[threadIdx.x] = own;
+        __syncthreads();
+        UNROLLED(i, FAN_IN - 1) {
+            int other = helper + (i + 1) * kept;
+            if (helper < kept && other < helpers) own.merge(scratch[other * present + channel]);
+        }
+        helpers = kept;
+    }
+    __syncthreads();
+    return own;
+}
+
+extern __shared__ uint4 shared[];
+
+template <class Walk, class Pass>
+INLINE void run_tile(const Pass& pass, const Schedule& s, typename Pass::Sums* partial_sums, i64 tile, int part) {
+    using Bits = typename Walk::Bits;
+    using Sums = typename Pass::Sums;
+    constexpr int LANES = Walk::LANES, INPUTS = Pass::INPUTS, DEPTH = LOADS_IN_FLIGHT / INPUTS;
+    Bits* held = (Bits*)shared + threadIdx.x;
+    Sums* scratch = (Sums*)((Bits*)shared + s.held * LOADS_IN_FLIGHT * blockDim.x);
+
+    i64 first_channel = tile * s.tile_channels;
+    int present = min((i64)s.tile_channels, s.channels - first_channel);
+    Walk walk(s, tile, part);
+    int last = (walk.items + DEPTH - 1) / DEPTH - 1, channels[LANES];
+    typename Pass::Given given = {};
+    if (threadIdx.x < present && s.writes) given = pass.given(first_channel + threadIdx.x);
+
+    Bits batch[DEPTH][INPUTS] = {};
+    auto source = [&](int input, int item) { return (const Bits*)(pass.inputs[input] + walk.offset(s, item)); };
+    auto held_at = [&](int index, int item, int input) {
+        return held + ((index * DEPTH + item) * INPUTS + input) * blockDim.x;
+    };
+    if (s.sums) {
+        Sums sums[LANES];
+        walk.lane_channels(s, channels);
+        UNROLLED(lane, LANES) sums[lane] = pass.empty(first_channel + min(channels[lane], present - 1));
+#pragma unroll 1
+        for (int index = 0; index <= last; ++index) {
+            int items = min(DEPTH, walk.items - index * DEPTH);
+            // Reading the last item again, rather than branching around a load, keeps them all in flight together.
+            auto place = [&](int item, int input) { return source(input, index * DEPTH + min(item, items - 1)); };
+            if (index >= s.cached_from && index < s.cached_to) {
+                UNROLLED(item, DEPTH) UNROLLED(i, INPUTS) batch[item][i] = *place(item, i);
+            } else {
+                UNROLLED(item, DEPTH) UNROLLED(i, INPUTS) batch[item][i] = read_last(place(item, i));
+            }
+            Pass::add(sums, batch, items);
+            if (index < s.held) UNROLLED(item, DEPTH) UNROLLED(i, INPUTS) *held_at(index, item, i) = batch[item][i];
+        }
+        walk.visit_edges(s, [&](i64 offset) {
+            T elements[1][INPUTS];
+            UNROLLED(i, INPUTS) elements[0][i] = pass.inputs[i][offset];
+            if constexpr (LANES == 1) Pass::add(sums, elements, 1);
+        });
+        UNROLLED(lane, LANES) scratch[threadIdx.x * LANES + lane] = sums[lane];
+        if (tile + gridDim.x < s.tiles) {
+            // Gives memory something to do while the sums are merged.
+            Walk next(s, tile + gridDim.x, part);
+#pragma unroll 1
+            for (int item = 0; item < min(DEPTH, next.items); ++item)
+                UNROLLED(i, INPUTS) prefetch(pass.inputs[i] + next.offset(s, item));
+        }
+        __syncthreads();
+    } else if (last >= 0) {
+        UNROLLED(item, DEPTH) UNROLLED(i, INPUTS)
+            batch[item][i] = read_last(source(i, min(last * DEPTH + item, walk.items - 1)));
+    }
+
+    Sums total = {};
+    // The block's lanes are merged and then the tile's parts. A loop, so that the merging is compiled once.
+#pragma unroll 1
+    for (bool lanes = s.sums; lanes || partial_sums; lanes = false) {
+        int length = lanes ? Walk::lane_count(s) / s.tile_channels : gridDim.y, run = lanes ? Walk::lane_run(s) : 1;
+        int pitch = lanes ? s.tile_channels * run : s.channels;
+        total = merge_by_channel(lanes ? scratch : partial_sums + first_channel, length, pitch, run, present, scratch);
+        if (!lanes || !partial_sums) break;
+        if (threadIdx.x < present) partial_sums[part * s.channels + first_channel + threadIdx.x] = total;
+        if (!s.writes) return;
+        wait_for_all_blocks();
+    }
+
+    Line *tile_lines = (Line*)scratch, lines[LANES];
+    if (threadIdx.x < present)
+        tile_lines[threadIdx.x] = pass.conclude(s, first_channel + threadIdx.x, given, total, part == 0);
+    __syncthreads();
+    walk.lane_channels(s, channels);
+    UNROLLED(lane, LANES) lines[lane] = tile_lines[min(channels[lane], present - 1)];
+    if (tile + gridDim.x < s.tiles) __syncthreads();  // before the next tile's sums overwrite the lines
+#pragma unroll 1
+    for (int index = last; index >= 0;) {
+        UNROLLED(item, DEPTH) if (index * DEPTH + item < walk.items) {
+            Acc first[WIDTH<Bits>], x[WIDTH<Bits>];
+            unpack(batch[item][0], first), unpack(batch[item][INPUTS - 1], x);
+            UNROLLED(i, WIDTH<Bits>) x[i] = Pass::result(s, lines[i * LANES / WIDTH<Bits>], first[i], x[i]);
+            Bits bits, *target = (Bits*)(pass.output + walk.offset(s, index * DEPTH + item));
+            pack(bits, x);
+            if (index >= s.streamed_from) write_past(target, bits);
+            else write(target, bits);
+        }
+        if (--index >= s.held) {
+            UNROLLED(item, DEPTH) UNROLLED(i, INPUTS) batch[item][i] = read_last(source(i, index * DEPTH + item));
+        } else if (index >= 0) {
+            UNROLLED(item, DEPTH) UNROLLED(i, INPUTS) batch[item][i] = *held_at(index, item, i);
+        }
+    }
+    walk.visit_edges(s, [&](i64 offset) {
+        Acc first = widen(pass.inputs[0][offset]), x = widen(pass.inputs[INPUTS - 1][offset]);
+        narrow(pass.output[offset], Pass::result(s, lines[0], first, x));
+    });
+}
+
+// Only a cooperative launch has fewer blocks across than there are tiles.
+template <class Walk, class Pass>
+INLINE void run(const Pass& pass, const Schedule& s, typename Pass::Sums* partial_sums) {
+    unsigned across = s.sums ? blockIdx.x : gridDim.x - 1 - blockIdx.x;
+    int part = s.sums ? blockIdx.y : gridDim.y - 1 - blockIdx.y;
+#pragma unroll 1
+    for (unsigned first = 0; first < s.tiles; first += gridDim.x) {
+        if (first + across < s.tiles) run_tile<Walk>(pass, s, partial_sums, first + across, part);
+        else wait_for_all_blocks();
+    }
+}
+
+extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1) forward(
+    const T* x, Acc* running_mean, Acc* running_var, const Acc* weight, const Acc* bias, T* y, Acc* mean, Acc* inv_std,
+    Forward::Sums* partial_sums, Schedule schedule, double momentum, double eps) {
+    Forward pass{{x}, y, running_mean, running_var, weight, bias, mean, inv_std, Acc(momentum), Acc(eps)};
+    run<WALK>(pass, schedule, partial_sums);
+}
+
+extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1) backward(
+    const T* dy, const T* x, const Acc* weight, const Acc* mean, const Acc* inv_std, T* dx, Acc* dweight, Acc* dbias,
+    Backward::Sums* partial_sums, Schedule schedule) {
+    run<WALK>(Backward{{dy, x}, dx, weight, mean, inv_std, dweight, dbias}, schedule, partial_sums);
+}

@@ -1,0 +1,107 @@
+"""Our layer norm kernels as candidates."""
+
+import ctypes
+from typing import NamedTuple
+
+from autotuned.base.dtypes import ITEMSIZE, accumulator
+from autotuned.base.layout import ceil_div
+from autotuned.core.families import Families
+from autotuned.core.operator import OWN_KERNELS
+from autotuned.core.plan import Plan
+from autotuned.devices.cuda.device import CudaDevice
+from autotuned.devices.cuda.kernels.total import total_launch
+from autotuned.devices.cuda.modules import (
+    Argument,
+    KernelPlan,
+    Module,
+    Source,
+    constant,
+    pointer,
+    scalar,
+    workspace_at,
+)
+from autotuned.devices.cuda.tiled_family import TiledFamily
+from autotuned.operators.layer_norm.problem import LayerNormProblem
+
+_MOST_THREADS, _WARP = 512, 32  # as in kernels.cu
+_USUAL_THREADS = 256
+_UNITS = (1, 2, 3, 4, 6, 8, 12, 24)
+_MOST_ELEMENTS_A_THREAD = 24  # more spill out of its registers
+_LINE_BYTES = 128
+_MOST_TILINGS = 4
+
+
+def families(device: CudaDevice) -> Families:
+    return [LayerNormFamily(device)]
+
+
+def library(device: CudaDevice) -> str:
+    return OWN_KERNELS
+
+
+class _Tiling(NamedTuple):
+    norm: LayerNormProblem
+    columns: int  # how many units a row has; a unit is 16 bytes, or one element if rows are not aligned
+    units: int  # how many of them each thread holds
+    lanes: int  # how many threads share a row
+
+    @property
+    def rows(self) -> int:
+        """How many rows a block takes at a time."""
+        return max(1, _USUAL_THREADS // self.lanes)
+
+    @property
+    def sizes(self) -> list[Argument]:
+        return [constant(ctypes.c_int64(self.norm.rows)), constant(ctypes.c_int(self.columns))]
+
+
+class LayerNormFamily(TiledFamily[LayerNormProblem, _Tiling]):
+    name = "layer_norm.v1"
+    kind = LayerNormProblem
+
+    def tilings(self, computation: LayerNormProblem) -> dict[str, _Tiling]:
+        return _fullest_tilings(computation)
+
+    def source(self, tiling: _Tiling) -> Source:
+        norm = tiling.norm
+        kind = {"FORWARD": int(norm.direction == "forward"), "SUMS": int(norm.parameter_gradients)}
+        vectors = int(tiling.columns < norm.width)
+        return Source.beside(__file__, "kernels.cu", T=norm.dtype, VECTORS=vectors, UNITS=tiling.units, **kind)
+
+    def _plan(self, module: Module, tiling: _Tiling) -> Plan:
+        norm, no_parts = tiling.norm, constant(ctypes.c_void_p())
+        if norm.parameter_gradients:
+            return self._summing_plan(module, tiling)
+        last = [*tiling.sizes, scalar(0)] if norm.direction == "forward" else [no_parts, *tiling.sizes]
+        grid, block = [ceil_div(norm.rows, tiling.rows)], [tiling.lanes, tiling.rows]
+        return KernelPlan(module, [module.launch("layer_norm", grid, block, [*map(pointer, range(6)), *last])])
+
+    def _summing_plan(self, module: Module, tiling: _Tiling) -> Plan:
+        """Each block leaves two rows of sums, so there are no more blocks than run at once."""
+        norm = tiling.norm
+        row_bytes = norm.width * ITEMSIZE[accumulator(norm.dtype)]
+        shared_bytes = tiling.rows * row_bytes if tiling.rows > 1 else 0
+        resident = module.resident_blocks("layer_norm", tiling.lanes * tiling.rows, shared_bytes)
+        bands = ceil_div(norm.rows, tiling.rows)
+        blocks = ceil_div(bands, ceil_div(bands, max(1, resident) * self._device.processors))
+        arguments = [*map(pointer, range(6)), workspace_at(), *tiling.sizes]
+        launches = [
+            module.launch("layer_norm", [blocks], [tiling.lanes, tiling.rows], arguments, shared_bytes),
+            total_launch(module, [workspace_at(), pointer(6), pointer(7)], blocks, norm.width, 2 * norm.width),
+        ]
+        return KernelPlan(module, launches, 2 * blocks * row_bytes)
+
+
+def _fullest_tilings(norm: LayerNormProblem) -> dict[str, _Tiling]:
+    """Those that leave the fewest threads idle, by the candidate's name."""
+    itemsize = ITEMSIZE[norm.dtype]
+    width = 1 if norm.width * itemsize % 16 else 16 // itemsize
+    columns, by_lanes = norm.width // width, dict[int, _Tiling]()
+    for units in _UNITS:
+        needed = ceil_div(columns, units)
+        lanes = 1 << (needed - 1).bit_length() if needed <= _WARP else ceil_div(needed, _WARP) * _WARP
+        whole_lines = units == 1 or 2 * lanes * width * itemsize >= _LINE_BYTES
+        if lanes <= _MOST_THREADS and units * width <= _MOST_ELEMENTS_A_THREAD and whole_lines:
+            by_lanes.setdefault(lanes, _Tiling(norm, columns, units, lanes))
+    best = sorted(by_lanes.values(), key=lambda tiling: (tiling.lanes * tiling.units, abs(tiling.units - 3)))
+    return {f"t{tiling.lanes}u{tiling.units}": tiling for tiling in best[:_MOST_TILINGS]}

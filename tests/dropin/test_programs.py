@@ -1,0 +1,140 @@
+"""Unchanged programs, each in a process of its own."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.programs import ROOT
+
+TRAIN = """
+import hashlib, torch
+from torch import nn
+torch.manual_seed(0)
+model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.Conv2d(8, 4, 3)).to("{device}")
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+forward = {forward}
+for _ in range(3):
+    forward(torch.randn(4, 3, 10, 10, device="{device}")).square().mean().backward()
+    optimizer.step()
+print(hashlib.sha256(b"".join(p.numpy(force=True).tobytes() for p in model.parameters())).hexdigest())
+"""
+SUMMARY = r"autotuned: (\d+) of (\d+) problems tuned \((\w+) searched here.*\), saving [\d.]+ ms of kernel time a step"
+
+
+def python(*arguments, **environment):
+    command = [sys.executable, *arguments]
+    ended = subprocess.run(command, env=os.environ | environment, cwd=ROOT, capture_output=True, text=True)
+    assert ended.returncode == 0, ended.stderr
+    return ended
+
+
+def trained(device="cpu", forward="model", **environment):
+    return python("-c", TRAIN.format(device=device, forward=forward), **environment)
+
+
+def test_the_variable_is_enough_and_later_runs_start_warm_with_the_same_bits(device):
+    settings = {"FLAGS_cudnn_deterministic": "1"}
+    cold = trained(device, FLAGS_use_autotune="1", **settings)
+    assert re.fullmatch(SUMMARY + "\n", cold.stderr).groups() == ("7", "7", "7")
+    first, second = (trained(device, AUTOTUNED_FROZEN="1", **settings) for _ in range(2))
+    assert re.fullmatch(SUMMARY + "\n", first.stderr).groups() == ("7", "7", "none")
+    assert first.stdout == second.stdout
+
+
+def test_a_job_that_never_ran_its_winners_reports_no_saving():
+    one_step = TRAIN.format(device="cpu", forward="model").replace("range(3)", "range(1)")
+    line = python("-c", one_step, FLAGS_use_autotune="1").stderr
+    assert re.fullmatch(r"autotuned: 7 of 7 problems tuned \(7 searched here in [\d.]+ s\)\n", line)
+
+
+@pytest.mark.parametrize(
+    ("value", "complaint"), [("", ""), ("off", ""), ("perhaps", "FLAGS_use_autotune is 'perhaps'")]
+)
+def test_without_the_switch_pytorch_is_untouched(value, complaint, cache_dir):
+    program = """
+import sys, torch
+torch.nn.Conv2d(1, 1, 1)(torch.ones(1, 1, 1))
+assert not torch._C._dispatch_has_kernel_for_dispatch_key("aten::convolution", "CPU")
+assert not {"autotuned.torch", "autotuned.runtime.tuner", "msgpack"} & set(sys.modules)
+"""
+    stderr = python("-c", program, FLAGS_use_autotune=value).stderr
+    assert complaint in stderr
+    assert bool(stderr) == bool(complaint)
+    assert not list(cache_dir.iterdir())
+
+
+@pytest.mark.parametrize("first", ["autotuned.torch", "autotuned.dropin.stock"])
+def test_our_modules_may_be_imported_before_pytorch(first):
+    program = (
+        f"import {first}, torch; print(torch._C._dispatch_has_kernel_for_dispatch_key('aten::convolution', 'CPU'))"
+    )
+    ended = python("-c", program, FLAGS_use_autotune="1")
+    assert (ended.stdout, ended.stderr) == ("True\n", "")
+
+
+def test_a_missing_library_costs_one_warning():
+    ended = trained(FLAGS_use_autotune="1", AUTOTUNED_ONEDNN_LIBRARY="/nowhere/libdnnl.so")
+    assert ended.stdout == trained().stdout
+    (warning,) = ended.stderr.splitlines()
+    assert "AUTOTUNED_ONEDNN_LIBRARY" in warning
+
+
+def test_compiled_models_run_tuned_convolutions(device):
+    backend = "aot_eager" if device == "cpu" else "inductor"  # on the CPU, Inductor would need a C++ compiler
+    ended = trained(device, f"torch.compile(model, backend={backend!r})", FLAGS_use_autotune="1")
+    tuned, met, _ = re.search(SUMMARY, ended.stderr).groups()
+    assert int(tuned) == int(met) >= 5
+
+
+def test_dynamo_does_not_compile_our_frames():
+    program = """
+import torch
+compiled = []
+eager_convolution = torch.compiler.disable(lambda x: torch.conv2d(x, x), recursive=False)
+torch.compile(lambda x: eager_convolution(x), backend=lambda graph, _: compiled.append(graph))(torch.ones(1, 1, 3, 3))
+print(len(compiled), torch._dynamo.utils.counters["frames"]["total"])
+"""
+    assert python("-c", program, FLAGS_use_autotune="1").stdout == python("-c", program).stdout
+
+
+def test_forked_dataloader_workers_go_on(device):
+    program = f"""
+import torch, autotuned as at
+class Blurred(torch.utils.data.Dataset):
+    def __len__(self): return 4
+    def __getitem__(self, index): return torch.conv2d(torch.ones(1, 4, 9 + index, 9), torch.ones(4, 4, 3, 3)).mean()
+def convolve(): return torch.conv2d(*[torch.ones(8, 8, 30, 30, device="{device}")] * 2).mean().item()
+before = convolve()
+loader = torch.utils.data.DataLoader(Blurred(), num_workers=2, multiprocessing_context="fork", timeout=60)
+print([before, *(mean.item() for mean in loader), convolve(), at.autotune_status()["searches"]])
+"""
+    ended = python("-c", program, FLAGS_use_autotune="1")
+    assert json.loads(ended.stdout) == [7200, 36, 36, 36, 36, 7200, 1]
+    assert ended.stderr.count("autotuned") == 1
+
+
+def test_the_ddp_example_shares_its_searches_and_then_has_none():
+    command = "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"
+    searches = []
+    for _ in range(2):
+        ended = python(*command, "examples/ddp.py", FLAGS_use_autotune="1", CUDA_VISIBLE_DEVICES="")
+        ranks = re.findall(SUMMARY, ended.stderr)
+        assert [rank[:2] for rank in ranks] == [("14", "14")] * 2
+        searches.append(sum(int(rank[2].replace("none", "0")) for rank in ranks))
+        assert float(ended.stdout.split()[-1]) < 0.2
+    assert searches == [14, 0]
+
+
+def test_the_variable_may_be_set_for_our_own_operators_after_pytorchs_import():
+    program = """
+import os, torch
+os.environ["FLAGS_use_autotune"] = "1"
+import autotuned as at
+at.conv(torch.ones(1, 1, 4), torch.ones(1, 1, 3))
+print(at.autotune_status()["searches"])
+"""
+    assert python("-c", program).stdout == "1\n"
