@@ -11,6 +11,6 @@ extensions = [
 setup(
     packages=[*find_packages(include=["autotuned", "autotuned.*"]), "autotuned.daemon"],
     package_dir={"autotuned": "autotuned", "autotuned.daemon": "daemon"},
-    package_data={"": ["py.typed", "*.pyi", "*.cu", "*.cuh"]},
+    package_data={"": ["py.typed", "*.pyi", "*.cu", "*.cuh", "*.h", "*.cpp"]},
     ext_modules=cythonize(extensions, include_path=["pyx"], build_dir="build/cython", language_level=3),
 )

@@ -14,11 +14,11 @@ from autotuned.core.device import Device
 from autotuned.core.problem import Problem
 from autotuned.devices.registry import get_device
 from autotuned.operators.registry import OPERATORS
+from autotuned.runtime.process import TABLE, process
 from autotuned.runtime.routing import EMPTY, ProblemRoute, Tensors, is_empty, reported_workspace
 from autotuned.runtime.scopes import Scope
-from autotuned.runtime.state import Entry
+from autotuned.runtime.state import ProblemState
 from autotuned.runtime.subject import ProblemSubject
-from autotuned.runtime.tuner import TABLE, tuner
 from autotuned.search.choice import rank
 
 _FIND_TIMEOUT_S = 600.0
@@ -64,25 +64,25 @@ class Handle:
         """
         if is_empty(_checked(problem)):
             return [Result(EMPTY, 0.0, 0)]
-        entry = _entry(problem, get_device(self._name))
-        may_search = tuner().prepare_to_find(entry, self._scope)
+        state = _state(problem, get_device(self._name))
+        may_search = process().scheduler.prepare_to_find(state, self._scope)
         if may_search:
-            list(tuner().complete([entry], time.monotonic() + _FIND_TIMEOUT_S))
-        if may_search and entry.stored.record is None:
-            raise BackendError(entry.failure or f"{problem} was not searched in time; is a graph being captured?")
-        running = entry.choose()
+            list(process().scheduler.complete([state], time.monotonic() + _FIND_TIMEOUT_S))
+        if may_search and (state.stored.record is None or (state.failure and not state.ranked())):
+            raise BackendError(state.failure or f"{problem} was not searched in time; is a graph being captured?")
+        running = state.choose()
         choice = Result(running.name, math.nan, reported_workspace(running.workspace))
-        if not running.tuned:
+        if not (running.tuned or state.ignores_winners):
             return [choice]
-        first, *others = (Result(t.name, t.time_us, reported_workspace(t.workspace)) for t in entry.ranked())
-        return [Result(choice.name, first.time_us, choice.workspace), *others]
+        timed = {t.name: Result(t.name, t.time_us, reported_workspace(t.workspace)) for t in state.ranked()}
+        return [Result(choice.name, timed.pop(choice.name, choice).time_us, choice.workspace), *timed.values()]
 
     def workspace_size(self, problem: Problem, candidate: Result | str | None = None) -> int:
         """The bytes of workspace that `execute` needs, asked of the library rather than read from the record."""
         if is_empty(_checked(problem)):
             return 0
-        entry, name = _entry(problem, get_device(self._name)), _name_of(candidate)
-        return reported_workspace((entry.choose() if name is None else _load(entry, name)).workspace)
+        state, name = _state(problem, get_device(self._name)), _name_of(candidate)
+        return reported_workspace((state.choose() if name is None else _load(state, name)).workspace)
 
     def execute(
         self,
@@ -116,22 +116,21 @@ def _name_of(candidate: object) -> str | None:
     return candidate.name if isinstance(candidate, Result) else candidate
 
 
-def _entry(problem: Problem, device: Device) -> Entry:
-    entry = tuner().entry(ProblemSubject(OPERATORS[problem.group], problem, device))
-    tuner().refresh(entry, time.monotonic())
-    return entry
+def _state(problem: Problem, device: Device) -> ProblemState:
+    state = process().problems.state(ProblemSubject(OPERATORS[problem.group], problem, device))
+    process().problems.refresh(state)
+    return state
 
 
-def _load(entry: Entry, name: str) -> Running:
+def _load(state: ProblemState, name: str) -> Running:
     """Only what has been checked on this problem, or would run for it anyway."""
-    record = entry.stored.record
-    if record and any(trial.name == name for trial in rank(Stored(record), families=entry.subject.families)):
-        if entry.running and entry.running.name == name:
-            return entry.running
-        return Running(*entry.subject.load(name, record.artifacts))
-    if entry.choose().name != name:
-        raise ArgumentError(f"candidate {name!r} is not one of {entry.subject}; pass one that find() returned for it")
-    return entry.choose()
+    record = state.stored.record
+    for trial in rank(Stored(record), families=state.subject.families):
+        if trial.name == name:
+            return state.load(trial)
+    if state.choose().name != name:
+        raise ArgumentError(f"candidate {name!r} is not one of {state.subject}; pass one that find() returned for it")
+    return state.choose()
 
 
 @dataclass(frozen=True)
@@ -160,5 +159,5 @@ class _ChosenRoute(ProblemRoute):
     def resolve(self, tensors: Tensors) -> tuple[Running, bool]:
         if self.candidate is None or is_empty(self.problem):
             return super().resolve(tensors)
-        self._running = self._running or _load(_entry(self.problem, self.device), self.candidate)
+        self._running = self._running or _load(_state(self.problem, self.device), self.candidate)
         return self._running, True

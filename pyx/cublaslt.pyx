@@ -9,7 +9,6 @@ from cpython.pythread cimport (
     WAIT_LOCK, PyThread_acquire_lock, PyThread_allocate_lock, PyThread_release_lock, PyThread_type_lock
 )
 from current_context cimport ContextSwitch, enter, leave
-from native_run cimport Arguments
 
 from autotuned.devices.cuda.cublaslt import abi
 from autotuned.base.errors import BackendError, OutOfMemory
@@ -183,7 +182,6 @@ cdef class Execution(NativePlan):
     cdef lt.cublasLtMatmulAlgo_t algorithm
     cdef lt.cublasLtMatmul_t matmul
     cdef int left_slot, right_slot
-    cdef readonly size_t workspace
 
     def __init__(self, Operation operation, Algorithm algorithm, int left_slot, int right_slot):
         cdef lt.cublasLtMatmulHeuristicResult_t result
@@ -203,25 +201,27 @@ cdef class Execution(NativePlan):
         api.check(status, "cublasLtMatmulAlgoCheck")
         self.workspace = result.workspaceSize
 
-    cdef int run_with(self, const Arguments* given, scalars) except -1:
-        cdef Operation operation = self.operation
-        cdef Api api = operation.api
+    cdef Outcome launch(self, const Arguments* given) noexcept nogil:
+        return outcome_of(<PyObject*>self, self.multiply(self.operation, self.operation.api, given))
+
+    def raise_for(self, int status):
+        self.operation.api.check(status, "cublasLtMatmul")
+
+    cdef int multiply(self, Operation operation, Api api, const Arguments* given) noexcept nogil:
         cdef uintptr_t left = given.pointers[self.left_slot], right = given.pointers[self.right_slot]
-        cdef uintptr_t out = given.pointers[<int>OUT], bias = given.pointers[<int>BIAS] if operation.has_bias else 0
+        cdef uintptr_t out = given.pointers[<int>OUT]
         cdef double wide_one = 1, zero = 0  # whose bits are a float's zero too
         cdef float narrow_one = 1
         cdef void* one = <void*>&wide_one if operation.doubles else <void*>&narrow_one
-        cdef int status
-        with nogil:
-            previous = enter(&api.switch)
-            PyThread_acquire_lock(api.lock, WAIT_LOCK)
-            status = operation.set_bias(<void*>bias) if operation.has_bias else 0
-            status = status or self.matmul(
-                api.handle, operation.pointer, one, <void*>left, operation.left.pointer, <void*>right,
-                operation.right.pointer, &zero, <void*>out, operation.result.pointer, <void*>out,
-                operation.result.pointer, &self.algorithm, <void*>given.workspace if self.workspace else NULL,
-                self.workspace, <void*>given.stream
-            )
-            PyThread_release_lock(api.lock)
-            leave(&api.switch, previous)
-        return api.check(status, "cublasLtMatmul")
+        previous = enter(&api.switch)
+        PyThread_acquire_lock(api.lock, WAIT_LOCK)
+        cdef int status = operation.set_bias(<void*>given.pointers[<int>BIAS]) if operation.has_bias else 0
+        status = status or self.matmul(
+            api.handle, operation.pointer, one, <void*>left, operation.left.pointer, <void*>right,
+            operation.right.pointer, &zero, <void*>out, operation.result.pointer, <void*>out,
+            operation.result.pointer, &self.algorithm, <void*>given.workspace if self.workspace else NULL,
+            self.workspace, <void*>given.stream
+        )
+        PyThread_release_lock(api.lock)
+        leave(&api.switch, previous)
+        return status

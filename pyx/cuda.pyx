@@ -111,9 +111,18 @@ cdef class Context:
         current.switch = &self.switch
         return current
 
+    @property
+    def capture_query(self):
+        """The address of cuStreamIsCapturing."""
+        return <uintptr_t><void*>self.stream_is_capturing
+
     def is_capturing(self, uintptr_t stream):
+        """For the default stream, whether a stream that it would wait for is being captured."""
         cdef int capturing = 0
-        return stream != 0 and self.stream_is_capturing(<void*>stream, &capturing) == 0 and capturing != 0
+        previous = enter(&self.switch)
+        status = self.stream_is_capturing(<void*>stream, &capturing)
+        leave(&self.switch, previous)
+        return capturing != 0 if status == 0 else status == abi.CUDA_ERROR_STREAM_CAPTURE_IMPLICIT
 
     def free_memory(self):
         cdef size_t free = 0, total = 0
@@ -151,12 +160,35 @@ cdef class Context:
             status = fill(address, byte, nbytes)
         self.driver.check(status, "cuMemset")
 
-    def synchronize(self):
+    def allocate_on_host(self, size_t nbytes):
+        """Pinned memory, which kernels read and write at the same address. It is never freed."""
+        cdef void* address = NULL
+        allocate = <cu.cuMemHostAlloc_t>self.driver.find("cuMemHostAlloc")
+        with self.current():
+            self.driver.check(allocate(&address, nbytes, abi.CU_MEMHOSTALLOC_DEVICEMAP), "cuMemHostAlloc")
+        return <uintptr_t>address
+
+    def create_stream(self):
+        """One that runs beside the default stream."""
+        cdef void* stream = NULL
+        create = <cu.cuStreamCreate_t>self.driver.find("cuStreamCreate")
+        with self.current():
+            self.driver.check(create(&stream, abi.CU_STREAM_NON_BLOCKING), "cuStreamCreate")
+        return <uintptr_t>stream
+
+    def synchronize(self, uintptr_t stream=0):
         cdef int status = 0
-        synchronize = <cu.cuCtxSynchronize_t>self.driver.find("cuCtxSynchronize")
+        synchronize = <cu.cuStreamSynchronize_t>self.driver.find("cuStreamSynchronize")
         with self.current(), nogil:
-            status = synchronize()
-        self.driver.check(status, "cuCtxSynchronize")
+            status = synchronize(<void*>stream)
+        self.driver.check(status, "cuStreamSynchronize")
+
+    def is_idle(self):
+        """Whether the default stream has finished all its work."""
+        cdef int status = 0
+        with self.current():
+            status = (<cu.cuStreamQuery_t>self.driver.find("cuStreamQuery"))(NULL)
+        return status != abi.CUDA_ERROR_NOT_READY and self.driver.check(status, "cuStreamQuery") == 0
 
     def create_event(self):
         cdef void* event = NULL

@@ -13,9 +13,12 @@ ctypedef int (*cuDeviceGetAttribute_t)(int*, int, int) noexcept nogil
 ctypedef int (*cuDevicePrimaryCtxRetain_t)(void**, int) noexcept nogil
 ctypedef int (*cuCtxGetCurrent_t)(void**) noexcept nogil
 ctypedef int (*cuCtxSetCurrent_t)(void*) noexcept nogil
-ctypedef int (*cuCtxSynchronize_t)() noexcept nogil
+ctypedef int (*cuStreamCreate_t)(void**, unsigned int) noexcept nogil
+ctypedef int (*cuStreamSynchronize_t)(void*) noexcept nogil
+ctypedef int (*cuStreamQuery_t)(void*) noexcept nogil
 ctypedef int (*cuMemGetInfo_v2_t)(size_t*, size_t*) noexcept nogil
 ctypedef int (*cuMemAlloc_v2_t)(CUdeviceptr*, size_t) noexcept nogil
+ctypedef int (*cuMemHostAlloc_t)(void**, size_t, unsigned int) noexcept nogil
 ctypedef int (*cuMemFree_v2_t)(CUdeviceptr) noexcept nogil
 ctypedef int (*cuMemcpy_t)(CUdeviceptr, CUdeviceptr, size_t) noexcept nogil
 ctypedef int (*cuMemsetD8_v2_t)(CUdeviceptr, unsigned char, size_t) noexcept nogil
@@ -31,8 +34,4 @@ ctypedef int (*cuOccupancyMaxActiveBlocksPerMultiprocessor_t)(int*, void*, int, 
 ctypedef int (*cuLaunchKernel_t)(
     void*, unsigned int, unsigned int, unsigned int, unsigned int, unsigned int, unsigned int, unsigned int,
     void*, void**, void**
-) noexcept nogil
-ctypedef int (*cuLaunchCooperativeKernel_t)(
-    void*, unsigned int, unsigned int, unsigned int, unsigned int, unsigned int, unsigned int, unsigned int,
-    void*, void**
 ) noexcept nogil

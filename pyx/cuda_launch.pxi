@@ -1,8 +1,5 @@
 # Launches of our own kernels.
 
-from libc.string cimport memcpy
-from native_run cimport Arguments
-
 include "native_plan.pxi"
 
 cdef enum:
@@ -16,8 +13,7 @@ cdef class Launch(NativePlan):
     """One kernel with its grid and arguments, of which only pointers and scalars change from run to run."""
 
     cdef Context context
-    cdef cu.cuLaunchKernel_t launch
-    cdef cu.cuLaunchCooperativeKernel_t launch_cooperative
+    cdef cu.cuLaunchKernel_t launch_kernel
     cdef void* function
     cdef unsigned int grid[3]
     cdef unsigned int block[3]
@@ -27,15 +23,11 @@ cdef class Launch(NativePlan):
     cdef uintptr_t values[MOST_ARGUMENTS]
     cdef list constants
 
-    def __init__(
-        self, Context context, uintptr_t function, grid, block, unsigned int shared_bytes, arguments, cooperative=False
-    ):
+    def __init__(self, Context context, uintptr_t function, grid, block, unsigned int shared_bytes, arguments):
         if len(arguments) > MOST_ARGUMENTS:
             raise ValueError(f"a kernel takes at most {MOST_ARGUMENTS} arguments")
         self.context = context
-        self.launch = <cu.cuLaunchKernel_t>context.driver.find("cuLaunchKernel")
-        if cooperative:
-            self.launch_cooperative = <cu.cuLaunchCooperativeKernel_t>context.driver.find("cuLaunchCooperativeKernel")
+        self.launch_kernel = <cu.cuLaunchKernel_t>context.driver.find("cuLaunchKernel")
         self.function = <void*>function
         self.grid, self.block, self.shared_bytes = grid, block, shared_bytes
         self.count = len(arguments)
@@ -47,10 +39,9 @@ cdef class Launch(NativePlan):
                 value = <uintptr_t><const char*><bytes>value
             self.values[index] = value
 
-    cdef int run_with(self, const Arguments* given, scalars) except -1:
+    cdef Outcome launch(self, const Arguments* given) noexcept nogil:
         cdef void* addresses[MOST_ARGUMENTS]
         cdef uintptr_t words[MOST_ARGUMENTS]
-        cdef double scalar
         cdef int index, status
         for index in range(self.count):
             addresses[index] = &words[index]
@@ -59,21 +50,16 @@ cdef class Launch(NativePlan):
             elif self.sources[index] == WORKSPACE:
                 words[index] = given.workspace + self.values[index]
             elif self.sources[index] == SCALAR:
-                scalar = scalars[self.values[index]]
-                memcpy(&words[index], &scalar, sizeof(double))
+                addresses[index] = <void*>&given.scalars[self.values[index]]
             else:
                 addresses[index] = <void*>self.values[index]
-        with nogil:
-            previous = enter(&self.context.switch)
-            if self.launch_cooperative != NULL:
-                status = self.launch_cooperative(
-                    self.function, self.grid[0], self.grid[1], self.grid[2], self.block[0], self.block[1],
-                    self.block[2], self.shared_bytes, <void*>given.stream, addresses
-                )
-            else:
-                status = self.launch(
-                    self.function, self.grid[0], self.grid[1], self.grid[2], self.block[0], self.block[1],
-                    self.block[2], self.shared_bytes, <void*>given.stream, addresses, NULL
-                )
-            leave(&self.context.switch, previous)
-        return self.context.driver.check(status, "launching a kernel")
+        previous = enter(&self.context.switch)
+        status = self.launch_kernel(
+            self.function, self.grid[0], self.grid[1], self.grid[2], self.block[0], self.block[1], self.block[2],
+            self.shared_bytes, <void*>given.stream, addresses, NULL
+        )
+        leave(&self.context.switch, previous)
+        return outcome_of(<PyObject*>self, status)
+
+    def raise_for(self, int status):
+        self.context.driver.check(status, "launching a kernel")

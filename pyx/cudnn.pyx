@@ -11,7 +11,6 @@ from posix.unistd cimport getpid
 cimport cudnn_abi as dnn
 cimport cython
 from current_context cimport ContextSwitch, enter, leave
-from native_run cimport Arguments
 
 from autotuned.devices.cuda.cudnn import abi
 from autotuned.base.errors import BackendError, OutOfMemory
@@ -153,27 +152,26 @@ cdef class Execution(NativePlan):
                 drop(self.plan.api, &self.packs[index])
             leave(&self.plan.api.switch, previous)
 
-    cdef int run_with(self, const Arguments* given, scalars) except -1:
+    cdef Outcome launch(self, const Arguments* given) noexcept nogil:
         cdef void* data[MOST_TENSORS]
-        cdef double wide[MOST_TENSORS]
         cdef float narrow[MOST_TENSORS]
-        cdef Api api = self.plan.api
-        cdef int index
+        cdef int index, status
         for index in range(self.pointer_count):
             data[index] = <void*>given.pointers[self.sources[index]]
         for index in range(self.pointer_count, self.count):
-            wide[index] = scalars[self.sources[index]]
-            narrow[index] = <float>wide[index]
-            data[index] = <void*>&wide[index] if self.doubles else <void*>&narrow[index]
-        with nogil:
-            previous = enter(&api.switch)
-            PyThread_acquire_lock(api.lock, WAIT_LOCK)
-            status = self.launch(api, data, <void*>given.workspace, <void*>given.stream)
-            PyThread_release_lock(api.lock)
-            leave(&api.switch, previous)
-        return api.check(status, "cudnnBackendExecute")
+            narrow[index] = <float>given.scalars[self.sources[index]]
+            data[index] = <void*>&given.scalars[self.sources[index]] if self.doubles else <void*>&narrow[index]
+        previous = enter(&self.plan.api.switch)
+        PyThread_acquire_lock(self.plan.api.lock, WAIT_LOCK)
+        status = self.execute(self.plan.api, data, <void*>given.workspace, <void*>given.stream)
+        PyThread_release_lock(self.plan.api.lock)
+        leave(&self.plan.api.switch, previous)
+        return outcome_of(<PyObject*>self, status)
 
-    cdef int launch(self, Api api, void** data, void* workspace, void* stream) noexcept nogil:
+    def raise_for(self, int status):
+        self.plan.api.check(status, "cudnnBackendExecute")
+
+    cdef int execute(self, Api api, void** data, void* workspace, void* stream) noexcept nogil:
         cdef Pack* pack
         cdef int index
         # Setting the stream costs driver calls, even when it is the same.

@@ -1,38 +1,52 @@
-# A plan's `run` without lists or Python calls. A NativePlan offers it by its attribute `native_run`: the address.
+# Running a plan without the GIL. dropin/hook/plan.h declares the same structs for C++.
 
 from cpython.object cimport PyObject
 from libc.stdint cimport uintptr_t
 
-cdef extern from "Python.h":
-    bint PyCFunction_Check(object)
-
 cdef enum:
     MOST_POINTERS = 10
+    MOST_SCALARS = 4
 
 ctypedef struct Arguments:
-    int count
     uintptr_t pointers[MOST_POINTERS]
     uintptr_t workspace, stream
+    double scalars[MOST_SCALARS]
+    int pointer_count, scalar_count
 
-ctypedef int (*NativeRun)(PyObject* plan, const Arguments* arguments, object scalars) except -1
+# `failed` is NULL after a success. Otherwise it is the plan whose `raise_for(status)` says what went wrong.
+ctypedef struct Outcome:
+    PyObject* failed
+    int status
 
-# It borrows from the `run` that it was made of.
+ctypedef Outcome (*Launcher)(PyObject* plan, const Arguments* arguments) noexcept nogil
+
+# It borrows the plan, which its holder keeps alive.
 ctypedef struct Runner:
     PyObject* plan
-    PyObject* run
-    NativeRun native
+    Launcher launch
 
 
-cdef inline Runner runner_of(run) except *:
-    plan = run.__self__ if PyCFunction_Check(run) else None
-    return Runner(<PyObject*>plan, <PyObject*>run, <NativeRun><void*><uintptr_t>getattr(plan, "native_run", 0))
+cdef inline Runner runner_of(plan) except *:
+    return Runner(<PyObject*>plan, <Launcher><void*><uintptr_t>plan.launcher)
 
 
-cdef inline int start(const Runner* runner, const Arguments* arguments, scalars) except -1:
-    if runner.native != NULL:
-        return runner.native(runner.plan, arguments, scalars)
-    pointers = [arguments.pointers[slot] for slot in range(arguments.count)]
-    (<object>runner.run)(pointers, arguments.workspace, arguments.stream, scalars)
+cdef inline Outcome outcome_of(PyObject* plan, int status) noexcept nogil:
+    cdef Outcome outcome
+    outcome.failed, outcome.status = plan if status else NULL, status
+    return outcome
+
+
+cdef inline int start(Runner runner, Arguments* arguments, scalars) except -1:
+    cdef Outcome outcome
+    if len(scalars) > MOST_SCALARS:
+        raise ValueError(f"a plan has at most {<int>MOST_SCALARS} scalars")
+    arguments.scalar_count = len(scalars)
+    for index in range(arguments.scalar_count):
+        arguments.scalars[index] = scalars[index]
+    with nogil:
+        outcome = runner.launch(runner.plan, arguments)
+    if outcome.failed != NULL:
+        (<object>outcome.failed).raise_for(outcome.status)
     return 0
 
 

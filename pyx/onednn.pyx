@@ -1,11 +1,14 @@
+# cython: binding=False
 """oneDNN's descriptors and primitives. A primitive is a plan that any number of threads may run at once."""
 
-from libc.stdint cimport int64_t, uintptr_t
+from libc.stdint cimport int64_t
 
 cimport onednn_abi as abi
 from onednn_functions cimport Functions, resolve
 
 from autotuned.base.errors import BackendError, OutOfMemory
+
+include "native_plan.pxi"
 
 cdef enum:
     MOST_ARGUMENTS = 12
@@ -179,11 +182,10 @@ def batch_norm(int propagation, Memory data, unsigned flags, Attributes attribut
         &kernel.handle, engine, propagation, data.handle, data.handle, 0, flags, attributes.handle))
 
 
-cdef class Primitive:
+cdef class Primitive(NativePlan):
     """A compiled kernel. Its memory objects and stream last for one call, so calls share nothing that changes."""
 
     cdef void *handle
-    cdef readonly size_t workspace
     cdef int tensors, count
     cdef int arguments[MOST_ARGUMENTS]
     cdef int scalar_indices[MOST_ARGUMENTS]
@@ -210,22 +212,20 @@ cdef class Primitive:
         if self.handle:
             dnnl.primitive_destroy(self.handle)
 
-    def run(self, pointers, uintptr_t workspace, stream, scalars):
+    cdef Outcome launch(self, const Arguments* given) noexcept nogil:
         cdef void *addresses[MOST_ARGUMENTS]
         cdef float values[MOST_ARGUMENTS]
-        cdef int status, i
+        cdef int i
         for i in range(self.tensors):
-            addresses[i] = <void *><uintptr_t>pointers[i]
+            addresses[i] = <void *>given.pointers[i]
         for i in range(self.tensors, self.count - 1):
-            values[i] = scalars[self.scalar_indices[i]]
+            values[i] = given.scalars[self.scalar_indices[i]]
             addresses[i] = &values[i]
-        addresses[self.count - 1] = <void *>workspace
-        with nogil:
-            status = self.execute(addresses)
-        check(status)
+        addresses[self.count - 1] = <void *>given.workspace
+        return outcome_of(<PyObject*>self, self.execute(addresses))
 
-    def artifacts(self):
-        return {}
+    def raise_for(self, int status):
+        check(status)
 
     cdef int execute(self, void **addresses) noexcept nogil:
         cdef abi.dnnl_exec_arg_t bound[MOST_ARGUMENTS]

@@ -1,8 +1,10 @@
 """Plans that convert between float32 and the 16-bit types. Without AVX-512, oneDNN's reorders take 50 ns a value."""
 
-from libc.stdint cimport int32_t, uint16_t, uint32_t, uintptr_t
+from libc.stdint cimport int32_t, uint16_t, uint32_t
 from libc.string cimport memcpy
 from onednn_team cimport Team, make_team, share_out
+
+include "native_plan.pxi"
 
 cdef enum:
     BLOCK = 256  # loops of this fixed length, with no branches, become vector instructions
@@ -78,10 +80,9 @@ cdef void convert(const void *data, Py_ssize_t share, Py_ssize_t start, Py_ssize
         start += count
 
 
-cdef class Conversion:
+cdef class Conversion(NativePlan):
     """Takes (the 16-bit values, the float32 values), whichever way it converts."""
 
-    cdef readonly size_t workspace
     cdef Team team
     cdef Py_ssize_t count
     cdef bint brain, widening
@@ -90,10 +91,7 @@ cdef class Conversion:
         self.brain, self.widening, self.count = dtype == "bfloat16", widening, count
         self.team = make_team(openmp, threads, count)
 
-    def run(self, pointers, workspace, stream, scalars):
-        cdef Job job = Job(<char *><uintptr_t>pointers[0], <char *><uintptr_t>pointers[1], self.brain, self.widening)
-        with nogil:
-            share_out(&self.team, convert, &job, self.count)
-
-    def artifacts(self):
-        return {}
+    cdef Outcome launch(self, const Arguments* given) noexcept nogil:
+        cdef Job job = Job(<char *>given.pointers[0], <char *>given.pointers[1], self.brain, self.widening)
+        share_out(&self.team, convert, &job, self.count)
+        return outcome_of(NULL, 0)

@@ -1,10 +1,12 @@
 # cython: cdivision=True
 """Plans for batch norm's statistics, on float32. oneDNN's own sums are float32, and lose a mean that is large."""
 
+from libc.float cimport FLT_MIN
 from libc.math cimport sqrt
-from libc.stdint cimport uintptr_t
 from libc.string cimport memset
 from onednn_team cimport Team, make_team, share_out
+
+include "native_plan.pxi"
 
 cdef enum:
     LANES = 8  # loops of this fixed length become vector instructions
@@ -85,19 +87,16 @@ cdef void sum_rows(const void *data, Py_ssize_t share, Py_ssize_t start, Py_ssiz
             sum_one(job.x + row * channels + c, rows, channels, job.x[c], sums + c, sums + channels + c)
 
 
-cdef float *vector(pointers, int slot) except? NULL:
-    return <float *><uintptr_t>pointers[slot]
+cdef inline double inverse_deviation(double variance, double eps) noexcept nogil:
+    """Constant data with an eps of 0 is normalized to 0, as PyTorch has it."""
+    return 0 if variance == 0 and eps == 0 else 1 / sqrt(variance + eps)
 
 
-cdef class ChannelPlan:
-    cdef readonly size_t workspace
+cdef class ChannelPlan(NativePlan):
     cdef Py_ssize_t channels
 
     def __init__(self, Py_ssize_t channels):
         self.channels = channels
-
-    def artifacts(self):
-        return {}
 
 
 cdef class BatchStatistics(ChannelPlan):
@@ -112,56 +111,62 @@ cdef class BatchStatistics(ChannelPlan):
         self.team = make_team(openmp, threads, self.job.images * self.channels * self.job.positions)
         self.workspace = self.team.shares * (2 * self.channels + PADDING) * sizeof(double)
 
-    def run(self, pointers, uintptr_t workspace, stream, scalars):
-        cdef float *running_mean = vector(pointers, 1)
-        cdef float *running_var = vector(pointers, 2)
-        cdef float *mean = vector(pointers, 3)
-        cdef float *inv_std = vector(pointers, 4)
+    cdef Outcome launch(self, const Arguments* given) noexcept nogil:
+        cdef float *running_mean = <float *>given.pointers[1]
+        cdef float *running_var = <float *>given.pointers[2]
+        cdef float *mean = <float *>given.pointers[3]
+        cdef float *inv_std = <float *>given.pointers[4]
         cdef Job job = self.job
-        cdef double momentum = scalars[0], eps = scalars[1], count = job.images * job.positions
+        cdef double momentum = given.scalars[0], eps = given.scalars[1], count = job.images * job.positions
         cdef double offset, centre, variance
         cdef Py_ssize_t share, c
-        job.x, job.sums = vector(pointers, 0), <double *>workspace
-        with nogil:
-            memset(job.sums, 0, self.workspace)
-            if job.positions == 1:
-                share_out(&self.team, sum_rows, &job, job.images)
-            else:
-                share_out(&self.team, sum_planes, &job, job.images * job.channels)
-            for share in range(1, self.team.shares):
-                for c in range(2 * job.channels):
-                    job.sums[c] += share_sums(&job, share)[c]
-            for c in range(job.channels):
-                offset = job.sums[c] / count
-                centre = job.x[c * job.positions] + offset
-                variance = job.sums[job.channels + c] / count - offset * offset
-                mean[c], inv_std[c] = centre, 1 / sqrt(variance + eps)
-                if running_mean:
-                    running_mean[c] = (1 - momentum) * running_mean[c] + momentum * centre
-                    running_var[c] = (1 - momentum) * running_var[c] + momentum * variance * count / (count - 1)
+        job.x, job.sums = <float *>given.pointers[0], <double *>given.workspace
+        memset(job.sums, 0, self.workspace)
+        if job.positions == 1:
+            share_out(&self.team, sum_rows, &job, job.images)
+        else:
+            share_out(&self.team, sum_planes, &job, job.images * job.channels)
+        for share in range(1, self.team.shares):
+            for c in range(2 * job.channels):
+                job.sums[c] += share_sums(&job, share)[c]
+        for c in range(job.channels):
+            offset = job.sums[c] / count
+            centre = job.x[c * job.positions] + offset
+            variance = job.sums[job.channels + c] / count - offset * offset
+            mean[c], inv_std[c] = centre, inverse_deviation(variance, eps)
+            if running_mean:
+                running_mean[c] = (1 - momentum) * running_mean[c] + momentum * centre
+                running_var[c] = (1 - momentum) * running_var[c] + momentum * variance * count / (count - 1)
+        return outcome_of(NULL, 0)
 
 
 cdef class RunningStatistics(ChannelPlan):
     """Takes (running_mean, running_var, mean, inv_std)."""
 
-    def run(self, pointers, workspace, stream, scalars):
-        cdef float *running_mean = vector(pointers, 0)
-        cdef float *running_var = vector(pointers, 1)
-        cdef float *mean = vector(pointers, 2)
-        cdef float *inv_std = vector(pointers, 3)
-        cdef double eps = scalars[1]
+    cdef Outcome launch(self, const Arguments* given) noexcept nogil:
+        cdef float *running_mean = <float *>given.pointers[0]
+        cdef float *running_var = <float *>given.pointers[1]
+        cdef float *mean = <float *>given.pointers[2]
+        cdef float *inv_std = <float *>given.pointers[3]
+        cdef Py_ssize_t c
         for c in range(self.channels):
-            mean[c], inv_std[c] = running_mean[c], 1 / sqrt(running_var[c] + eps)
+            mean[c], inv_std[c] = running_mean[c], 1 / sqrt(running_var[c] + given.scalars[1])
+        return outcome_of(NULL, 0)
 
 
 cdef class VarianceAndScale(ChannelPlan):
     """Takes (inv_std, weight or 0, variance, scale), and writes the last two, for a kernel whose eps is 0."""
 
-    def run(self, pointers, workspace, stream, scalars):
-        cdef float *inv_std = vector(pointers, 0)
-        cdef float *weight = vector(pointers, 1)
-        cdef float *variance = vector(pointers, 2)
-        cdef float *scale = vector(pointers, 3)
+    cdef Outcome launch(self, const Arguments* given) noexcept nogil:
+        cdef float *inv_std = <float *>given.pointers[0]
+        cdef float *weight = <float *>given.pointers[1]
+        cdef float *variance = <float *>given.pointers[2]
+        cdef float *scale = <float *>given.pointers[3]
+        cdef Py_ssize_t c
         for c in range(self.channels):
             variance[c] = 1 / (<double>inv_std[c] * inv_std[c])
             scale[c] = weight[c] if weight else 1
+            if variance[c] < FLT_MIN:  # it would be taken for 0, so the scale makes up the difference
+                variance[c] = FLT_MIN
+                scale[c] *= inv_std[c] * sqrt(FLT_MIN)
+        return outcome_of(NULL, 0)

@@ -25,11 +25,13 @@ cdef class Reader:
     """How to view one type: by DLPack's C exchange API, else by `export`'s capsule, else as a buffer."""
 
     cdef ViewFunction view
-    cdef object export, is_negated
+    cdef object export, is_negated, storage_of
+    cdef tuple switches
 
-    def __init__(self, exchange_api=None, export=None, is_negated=None):
+    def __init__(self, exchange_api=None, export=None, is_negated=None, storage_of=None, switches=()):
+        """The last three are PyTorch's. Each of `switches` reads a setting that asks for repeatable results."""
         cdef dl.DLPackExchangeAPI* api
-        self.export, self.is_negated = export, is_negated
+        self.export, self.is_negated, self.storage_of, self.switches = export, is_negated, storage_of, switches
         if PyCapsule_IsValid(exchange_api, "dlpack_exchange_api"):
             api = <dl.DLPackExchangeAPI*>PyCapsule_GetPointer(exchange_api, "dlpack_exchange_api")
             if api.header.version.major == 1:
@@ -41,14 +43,31 @@ cdef class Reader:
         view.negated = may_be_negated and self.is_negated is not None and self.is_negated(tensor)
         if self.view != NULL:
             self.view(<void*>tensor, &described)
-            return read_dlpack(&described, view)
-        if self.export is not None:
-            return read_capsule(self.export(tensor), view)
-        return read_buffer(tensor, view)
+            read_dlpack(&described, view)
+        elif self.export is not None:
+            read_capsule(self.export(tensor), view)
+        else:
+            read_buffer(tensor, view)
+        return 0
+
+    cdef int read_given(self, tensor, View* view, bint may_be_negated) except -1:
+        """For a caller's tensor, whose storage may have been freed or shrunk under it, as FSDP does."""
+        self.read(tensor, view, may_be_negated)
+        if self.storage_of is not None and not is_empty(view):
+            storage = self.storage_of(tensor)
+            if reach(view, 1) + view.bits // 8 > <int64_t>storage.data_ptr() + <int64_t>storage.nbytes():
+                raise BufferError("its storage has been freed, or is too small for it")
+        return 0
+
+    cdef int64_t repeatability(self) except -1:
+        cdef int64_t bits = 0
+        for switch in self.switches:
+            bits = bits << 1 | <bint>switch()
+        return bits
 
     def describe(self, tensor):
         cdef View view
-        self.read(tensor, &view, True)
+        self.read_given(tensor, &view, True)
         return (
             view.address, view.device_type, view.device_id, view.type_code, view.bits,
             tuple([view.shape[axis] for axis in range(view.ndim)]),
@@ -108,6 +127,13 @@ cdef int read_buffer(tensor, View* view) except -1:
     finally:
         PyBuffer_Release(&buffer)
     return 0
+
+
+cdef bint is_empty(const View* view) noexcept:
+    for axis in range(view.ndim):
+        if view.shape[axis] == 0:
+            return True
+    return False
 
 
 cdef bint extents_meet(const View* a, const View* b) noexcept:

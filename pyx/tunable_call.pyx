@@ -4,12 +4,12 @@
 cdef class TunableCall:
     """A subclass supplies `resolve`, the slow path, and `device_getter`, which tells arrays from other arguments."""
 
-    cdef object key, table
+    cdef object key, table, is_repeatable
     cdef dict getters
     cdef readonly dict settled  # signature: (slot, its version, the table's epoch)
 
-    def __init__(self, key, table):
-        self.key, self.table, self.getters, self.settled = key, table, {}, {}
+    def __init__(self, key, table, is_repeatable):
+        self.key, self.table, self.is_repeatable, self.getters, self.settled = key, table, is_repeatable, {}, {}
 
     def __call__(self, *args, **kwargs):
         cdef list parts = [self.key(*args, **kwargs)]
@@ -17,7 +17,7 @@ cdef class TunableCall:
             self.describe(value, parts)
         for value in kwargs.values():
             self.describe(value, parts)
-        signature = (*parts, *kwargs)
+        signature = (*parts, *kwargs, self.is_repeatable())
         try:
             known = self.settled.get(signature)
         except TypeError:  # a list can be stored, though not hashed

@@ -1,6 +1,8 @@
 import os
+import subprocess
 import sys
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +12,15 @@ from tests.support.daemons import end_daemons
 
 # Threads that spin while they wait take milliseconds a kernel on a busy machine.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+# The native hook is kept in the checkout, and not in the cache of whoever runs the tests.
+os.environ["XDG_CACHE_HOME"] = str(Path(__file__).parents[1] / "build" / "test-cache")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def built_hook():
+    """Otherwise the first job of some test would start a build, and leave it running."""
+    built = subprocess.run([sys.executable, "-m", "autotuned", "doctor", "--build"], capture_output=True, text=True)
+    assert "hook: native" in built.stdout, built.stdout + built.stderr
 
 
 @pytest.fixture(autouse=True)
@@ -19,11 +30,13 @@ def cache_dir(tmp_path_factory, monkeypatch, request):
         monkeypatch.delenv(name, raising=False)
     directory = tmp_path_factory.mktemp("cache")
     monkeypatch.setenv("AUTOTUNED_DIR", os.fspath(directory))
+    # On a busy machine a later process would time a record again, and tests count searches.
+    monkeypatch.setenv("AUTOTUNED_THRESHOLD", "0")
     monkeypatch.setattr(settings, "_values", {})
     scratch = [request.getfixturevalue("tmp_path")] if "tmp_path" in request.fixturenames else []
     yield directory
-    if tuner := sys.modules.get("autotuned.runtime.tuner"):
-        tuner.shut_down()
+    if started := sys.modules.get("autotuned.runtime.process"):
+        started.shut_down()
     end_daemons(directory, *scratch)
 
 

@@ -28,8 +28,8 @@ from autotuned.cli.ahead import tune_all
 from autotuned.core.plan import Artifacts, Task
 from autotuned.devices.registry import get_device
 from autotuned.operators.conv import OPERATOR
+from autotuned.runtime.process import process
 from autotuned.runtime.subject import ProblemSubject
-from autotuned.runtime.tuner import tuner
 from autotuned.workloads.read import read_workloads
 from autotuned.workloads.workload import Options
 from tools import timing
@@ -76,8 +76,8 @@ def _floor_us(problem: at.ConvProblem) -> float:
 def _load(problem: at.ConvProblem) -> Row:
     """From nothing to a plan: the look-up, and the building or loading."""
     began = time.perf_counter()
-    entry = tuner().entry(ProblemSubject(OPERATOR, problem, get_device("cuda:0")))
-    tuner().attend(entry)
+    entry = process().problems.state(ProblemSubject(OPERATOR, problem, get_device("cuda:0")))
+    process().attend(entry)
     running = entry.choose()
     load_ms = (time.perf_counter() - began) * 1e3
     stored = entry.stored.record.artifacts if entry.stored.record else {}
@@ -185,8 +185,8 @@ def main(
         for mode in modes or MODES:
             environment = os.environ | {"FLAGS_use_autotune": "0", "CUDA_CACHE_DISABLE": str(int(mode == "warm"))}
             workers.append(subprocess.Popen([*command, mode], stdin=subprocess.PIPE, env=environment))
-        for process in workers:
-            process.communicate(b"\n")
+        for started in workers:
+            started.communicate(b"\n")
         _report({mode: json.loads(path.read_text()) for mode in MODES if (path := folder / f"{mode}.json").exists()})
 
 

@@ -16,7 +16,7 @@ import autotuned as at
 from autotuned.cache.client import Client
 from autotuned.cache.key import Key
 from autotuned.cache.record import Record
-from autotuned.runtime.tuner import tuner
+from autotuned.runtime.process import process
 
 _PROBLEMS_A_ROUND = 3
 _TIMED = ("lookup", "claim", "release", "claim_device", "release_device", "trying", "submit", "note_seen", "report")
@@ -30,7 +30,7 @@ class _Job:
     def __init__(self) -> None:
         self.orders: dict[str, Any] = {}
         self.longest_wait_s = 0.0
-        client = tuner().client
+        client = process().client
         for name in _TIMED:
             setattr(client, name, self._timed(getattr(client, name)))
         for name, watcher in (("trying", self._trying), ("submit", functools.partial(self._submit, client))):
@@ -48,7 +48,7 @@ class _Job:
         self.longest_wait_s = 0.0
 
     def _tuned_calls(self) -> int:
-        return tuner().ledger.total().tuned
+        return process().ledger.total().tuned
 
     def _timed(self, method: Callable[..., Any]) -> Callable[..., Any]:
         def timed(*arguments: Any) -> Any:

@@ -21,6 +21,6 @@ def scratch_store(kept: Path | None = None) -> Iterator[Path]:
         try:
             yield directory
         finally:
-            if tuner := sys.modules.get("autotuned.runtime.tuner"):
-                tuner.shut_down()
+            if started := sys.modules.get("autotuned.runtime.process"):
+                started.shut_down()
             subprocess.run([sys.executable, "-m", "autotuned.daemon", "stop"], capture_output=True)

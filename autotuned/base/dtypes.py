@@ -13,6 +13,8 @@ Array = NDArray[Any]
 FLOATS, INDEX = ("float16", "bfloat16", "float32", "float64"), "int64"
 ITEMSIZE = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8, INDEX: 8}
 EPSILON = {"float16": 2.0**-10, "bfloat16": 2.0**-7, "float32": 2.0**-23, "float64": 2.0**-52}
+# A call's signature says of a run-time scalar only whether it is below this, where float32 may lose it altogether.
+NEGLIGIBLE = 1e-30
 # NumPy has no bfloat16, so its bits travel as integers.
 STORAGE = {"float16": "float16", "bfloat16": "uint16", "float32": "float32", "float64": "float64", INDEX: INDEX}
 

@@ -10,8 +10,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from autotuned.base import settings
-from autotuned.base.errors import ArgumentError
+from autotuned.base.errors import ArgumentError, Error
 from autotuned.cache import codec
+from autotuned.cache.admin import Admin
 from autotuned.cache.entry import Entry, batches, intact, merge
 from autotuned.cache.job import job_name, job_rank
 from autotuned.cache.key import Key
@@ -56,6 +57,7 @@ class Client:
         self._link = Link(self._catch_up)
         self._snapshot = self._open_snapshot(settings.get("AUTOTUNED_SNAPSHOT"))
         self._remembered = _Memory()  # the daemon's last answers, for when it is away
+        self._groups: dict[str, bool] = {}
         self._begin()
         _clients.add(self)
 
@@ -78,6 +80,16 @@ class Client:
     def lookup(self, key: Key) -> Stored:
         with self._link.lock:
             return codec.assemble(key, *self._look_up(key))
+
+    def has_group(self, group: str) -> bool:
+        """Whether frozen mode's source, the snapshot or else the store, has any record of a group."""
+        if group not in self._groups:
+            try:
+                with contextlib.nullcontext(self._snapshot) if self._snapshot else Admin() as source:
+                    self._groups[group] = any(s.record and s.record.key.group == group for s in source.records())
+            except Error:
+                return True  # a cache that can't be read must not pass for one that is merely old
+        return self._groups[group]
 
     def claim(self, key: Key) -> tuple[bool, Stored]:
         """Try for the search lease. The Stored is as of the answer, so it may show that no search is needed."""

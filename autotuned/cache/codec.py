@@ -65,12 +65,12 @@ def encode_record(record: Record) -> Entry:
         "workspace_limit": limit,
         "trials": [
             (t.name, float(t.time_us), float(t.spread_us), float(t.host_us), int(t.workspace), t.rejected, t.stock)
+            + (True,) * t.vetted
             for t in record.trials
         ],
         "heuristic": record.heuristic,
         "wins": record.wins,
         "search_seconds": float(record.search_seconds),
-        **({"held_to_heuristic": True} if record.held_to_heuristic else {}),
     }
     parts = (RECORD + record.key.digest, rank, record.key.packed, pack(body))
     entry = seal(*parts, pack(dict(sorted(record.artifacts.items()))) if record.artifacts else b"")
@@ -88,15 +88,15 @@ def without_artifacts(entry: Entry) -> Entry:
 
 
 def _decode_trial(row: Any) -> Trial:
-    name, time_us, spread_us, host_us, workspace, rejected, framework = row[:7]
+    name, time_us, spread_us, host_us, workspace, rejected, stock = row[:7]
     if (
         type(name) is str
         and type(time_us) is type(spread_us) is type(host_us) is float
         and type(workspace) is int
-        and type(framework) is bool
+        and type(stock) is bool
         and (type(rejected) is str or (rejected is None and time_us >= 0 and spread_us >= 0 and workspace >= 0))
     ):
-        return Trial(name, time_us, spread_us, host_us, workspace, rejected, framework)
+        return Trial(name, time_us, spread_us, host_us, workspace, rejected, stock, row[7:8] == (True,))
     raise Damaged("a trial has the wrong fields")
 
 
@@ -118,8 +118,7 @@ def decode_record(entry: Entry, key: Key | None = None) -> Record:
             and set(map(type, artifacts.values())) <= {bytes}
         ):
             coverage, trials = Coverage(frozenset(families), limit), tuple(map(_decode_trial, rows))
-            heuristic, held = body["heuristic"], body.get("held_to_heuristic") is True
-            return Record(key, entry.rank[0], coverage, trials, heuristic, wins, seconds, artifacts, False, held)
+            return Record(key, entry.rank[0], coverage, trials, body["heuristic"], wins, seconds, artifacts)
     raise Damaged("a record has the wrong fields")
 
 

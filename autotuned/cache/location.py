@@ -42,11 +42,18 @@ class Location:
         return _usual_live(self.directory) / self.store.name
 
 
+def default_directory() -> Path:
+    base = os.environ.get("XDG_CACHE_HOME", "")
+    return _absolute(os.path.join(base if os.path.isabs(base) else "~/.cache", "autotuned"))
+
+
 def configured_directory() -> Path:
     """Touches no file, so it can't hang on a dead mount."""
-    base = os.environ.get("XDG_CACHE_HOME", "")
-    default = os.path.join(base if os.path.isabs(base) else "~/.cache", "autotuned")
-    directory = os.path.expanduser(settings.get("AUTOTUNED_DIR") or default)
+    return _absolute(named) if (named := settings.get("AUTOTUNED_DIR")) else default_directory()
+
+
+def _absolute(path: str) -> Path:
+    directory = os.path.expanduser(path)
     # Without a home, a path that not even root can create sends the store to a temporary directory.
     return Path(os.devnull, directory) if directory.startswith("~") else Path(os.path.abspath(directory))
 

@@ -20,6 +20,7 @@ class Trial:
     workspace: int = 0
     rejected: str | None = None
     stock: bool = False  # PyTorch's own kernel, which only the drop-in can run
+    vetted: bool = False  # it has also passed the checks that only a candidate which is to run gets
 
     @property
     def family(self) -> str:
@@ -41,11 +42,10 @@ class Record:
     coverage: Coverage = Coverage()
     trials: tuple[Trial, ...] = ()
     heuristic: str | None = None  # the candidate that runs where there is no record
-    wins: int = 1  # searches in a row that the winner has won
+    wins: int = 1  # searches in a row that the winner has won; 0 if the machine was too busy to trust the times
     search_seconds: float = 0.0
     artifacts: Mapping[str, bytes] = field(default_factory=dict)  # compiled code, already compressed
     removed: bool = False  # a tombstone, which outranks the record that it replaced
-    held_to_heuristic: bool = False  # a rule of the choice; a record made without it keeps the winner that it had
 
 
 @dataclass(frozen=True)

@@ -13,18 +13,19 @@ _COLOURS = {"ok": "green", "absent": None, "warning": "yellow", "failed": "red"}
 @click.command(short_help="Check the libraries, devices, daemon and store.")
 @click.option("--self-test", "testing", is_flag=True, help="Also search and check every operator; stores nothing.")
 @click.option("--device", "device_names", multiple=True, metavar="D", help="Self-test this device alone, not all.")
+@click.option("--build", "builds", is_flag=True, help="Build the PyTorch drop-in's native hook now, as for an image.")
 @json_option
-def doctor(testing: bool, device_names: Sequence[str], as_json: bool) -> None:
+def doctor(testing: bool, builds: bool, device_names: Sequence[str], as_json: bool) -> None:
     """Show the libraries, devices, daemon and store that were found, and what to do about each one missing.
 
     The exit status is 1 if something is broken. What is merely absent, such as a GPU, is no failure.
     """
-    from autotuned.cli import checkup, devices, self_test
+    from autotuned.cli import checkup, devices, hook_check, self_test
 
     if device_names and not testing:
         raise click.UsageError("--device goes with --self-test")
     chosen = devices.named(device_names)
-    findings = checkup.examine()
+    findings = itertools.chain(checkup.examine(), hook_check.findings(builds))
     if testing:
         findings = itertools.chain(findings, self_test.findings(chosen))
     found: list[checkup.Finding] = []

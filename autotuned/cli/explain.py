@@ -92,9 +92,9 @@ def _why(stored: Stored) -> str:
         barred = any(not trial.rejected and trial.time_us < winner.time_us for trial in record_of(stored).trials)
         cause = "is the fastest" + " of those allowed" * barred if len(usable) > 1 else "is the only one allowed"
     elif winner.stock:
-        cause = f"is faster than {fastest.name} once host time is counted"
+        cause = f"is not clearly beaten by {fastest.name}, once host time and noise are counted"
     elif fastest.stock:
-        cause = f"is as fast as {fastest.name} once host time and noise are counted"
+        cause = f"is as fast as {fastest.name} and takes the host less time"
     elif winner.workspace < fastest.workspace and winner.time_us <= fastest.time_us + noise_us(fastest):
         cause = f"is within noise of {fastest.name} and needs less workspace"
     else:

@@ -16,7 +16,7 @@ from autotuned.operators.registry import OPERATORS
 from autotuned.search.choice import rank
 from autotuned.search.heuristic import heuristic_plan
 from autotuned.search.search import search
-from autotuned.search.testbed import fault_of
+from autotuned.search.vetting import fault_of
 
 
 def findings(devices: Sequence[Device]) -> Iterator[Finding]:

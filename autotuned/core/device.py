@@ -22,6 +22,8 @@ class Device(ABC):
     library: str  # the vendor's main library and its version
     alignment: int = 16  # bytes that plans may assume of every pointer; 0 for the element's own
     l2_bytes: int = 0  # where it is known
+    builds_in_background = False  # whether listing and building candidates leave the device and the job's cores alone
+    capture_query = 0  # the address of the C function behind `is_capturing`, for the native hook
     policy_variable: str | None = None  # the vendor's own environment variable for the tuning policy
 
     @property
@@ -70,11 +72,19 @@ class Device(ABC):
 
     @abstractmethod
     def synchronize(self) -> None:
-        """Wait for all streams; raises DeviceLost after a sticky error."""
+        """Wait for stream 0 alone, as another may be capturing a graph. Raises DeviceLost after a sticky error."""
 
     @abstractmethod
     def time(self, runs: Sequence[Callable[[], object]], calls: int) -> list[tuple[float, float]]:
         """For each of `runs` in turn, microseconds a call over `calls` calls: on the device, and added on the host."""
+
+    def waiting_s(self) -> float:
+        """A clock that runs while this process's work waits for the device, because others are using it."""
+        return 0.0
+
+    def needs_whole_chip(self, run: Callable[[], object], time_us: float) -> bool:
+        """Whether `run`, which alone takes `time_us`, waits until a kernel on another stream has left the device."""
+        return False
 
     def is_capturing(self, stream: int) -> bool:
         """Whether work on `stream` is being recorded into a graph."""
@@ -90,12 +100,12 @@ class Device(ABC):
         self.copy(host.ctypes.data, address, host.nbytes)
         return host
 
-    def all_finite(self, address: int, dtype: str, count: int) -> bool:
+    def count_nonfinite(self, address: int, dtype: str, count: int) -> int:
+        found = 0
         for start in range(0, count, _SCAN_ELEMENTS):
             part = self.read(address + start * ITEMSIZE[dtype], STORAGE[dtype], min(_SCAN_ELEMENTS, count - start))
-            if not np.isfinite(decode(part, dtype)).all():
-                return False
-        return True
+            found += part.size - int(np.count_nonzero(np.isfinite(decode(part, dtype))))
+        return found
 
     def gather(self, address: int, dtype: str, offsets: Array) -> Array:
         """The stored elements at a flat list of offsets."""

@@ -2,7 +2,7 @@
 
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from autotuned.core.device import Device
 
 Artifacts = Mapping[str, bytes]  # compiled code by name, compressed
+Run = Callable[[Sequence[int], int, int, Scalars], None]
 WORKSPACE_ALIGNMENT = 256
 
 Kind = TypeVar("Kind", bound=Computation)
@@ -40,10 +41,12 @@ class Plan(Protocol):
     def workspace(self) -> int:
         """Bytes of scratch memory, which arrives aligned and uninitialised."""
 
-    def run(self, pointers: Sequence[int], workspace: int, stream: int, scalars: Scalars) -> None:
-        """Launch on `stream` without waiting or allocating; raise BackendError on failure.
+    @property
+    def run(self) -> Run:
+        """Takes (pointers, workspace, stream, scalars), and launches without waiting or allocating.
 
-        `pointers` follow the computation's operands, with 0 for an absent one. Every output element gets written.
+        The pointers follow the computation's operands, with 0 for an absent one. Every output element gets written.
+        A failure raises BackendError. Where this is a native plan's method, the hook runs it without the GIL.
         """
 
     def artifacts(self) -> Artifacts:
@@ -92,6 +95,10 @@ class Family(ABC, Generic[Kind]):
     def heuristics(self, task: Task[Kind]) -> Iterable[Candidate]:
         """What may run untimed and unchecked until a winner is known, the best first. It must not run any kernel."""
         return self.candidates(task)
+
+    def beats_stock(self, computation: Kind) -> bool:
+        """Whether its first heuristic is known to beat PyTorch's kernel, where nothing that was timed may decide."""
+        return False
 
     @abstractmethod
     def build(self, task: Task[Kind], detail: str, artifacts: Artifacts) -> Plan:

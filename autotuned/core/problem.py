@@ -58,6 +58,11 @@ class Check:
 
     inputs: Mapping[int, tuple[float, float] | Array]
     scalars: Scalars = ()
+    finite: bool = True  # if false, the inputs hold NaN, and all that is asked is that it comes out where it should
+
+    def with_nan(self, slot: int) -> "Check":
+        """For an operator that compares values, and so may turn a NaN into a number."""
+        return Check({**self.inputs, slot: np.array([np.nan])}, self.scalars, finite=False)
 
 
 class Computation(Protocol):
@@ -73,7 +78,6 @@ class Problem(ABC):
     """A computation as the user posed it. Its fields are public; its methods are not."""
 
     group: ClassVar[str]
-    optional: ClassVar[bool] = False
 
     @property
     @abstractmethod
@@ -87,6 +91,15 @@ class Problem(ABC):
     @abstractmethod
     def arguments(self) -> tuple[str, ...]:
         """The names of the tensors that the matching function takes, in its order."""
+
+    @property
+    def flops(self) -> int:
+        """The arithmetic of a call, where that may take longer than moving its tensors."""
+        return 0
+
+    @property
+    def nbytes(self) -> int:
+        return sum(operand.nbytes for operand in self.operands if operand)
 
     @property
     def scalars(self) -> Scalars:

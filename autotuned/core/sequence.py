@@ -1,14 +1,12 @@
 """Plans made of other plans."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from autotuned._native.steps import Steps
+from autotuned._native import sequence
 from autotuned.base.caching import cached_property
-from autotuned.core.plan import Artifacts, Plan, aligned
-from autotuned.core.problem import Scalars
+from autotuned.core.plan import Artifacts, Plan, Run, aligned
 
-_WORKSPACE, _ABSENT = -2, -1  # as in steps.pyx
+_WORKSPACE, _ABSENT = -2, -1  # as in sequence.pyx
 
 
 @dataclass(frozen=True)
@@ -29,7 +27,7 @@ class PlanSequence:
         self.workspace = 0
         self._temporary_bytes = 0
         self._inner_bytes = 0
-        self._steps: list[tuple[Plan, list[tuple[int, int]]]] = []
+        self._stages: list[tuple[Plan, list[tuple[int, int]]]] = []
 
     def temporary(self, nbytes: int) -> Place:
         place = Place(_WORKSPACE, self._temporary_bytes)
@@ -39,14 +37,14 @@ class PlanSequence:
 
     def add(self, plan: Plan, *places: Place | None) -> None:
         """Append `plan`, with a place for each of its pointers."""
-        self._steps.append((plan, [(place.slot, place.offset) if place else (_ABSENT, 0) for place in places]))
+        self._stages.append((plan, [(place.slot, place.offset) if place else (_ABSENT, 0) for place in places]))
         self._inner_bytes = max(self._inner_bytes, plan.workspace)
         self.workspace = self._temporary_bytes + self._inner_bytes
 
     @cached_property
-    def run(self) -> Callable[[Sequence[int], int, int, Scalars], None]:
+    def run(self) -> Run:
         """Nothing may be added once this has been asked for."""
-        return Steps([(plan.run, places) for plan, places in self._steps], self._temporary_bytes).run
+        return sequence.Sequence([(plan.run, places) for plan, places in self._stages], self._temporary_bytes).run
 
     def artifacts(self) -> Artifacts:
-        return {name: code for plan, _ in self._steps for name, code in plan.artifacts().items()}
+        return {name: code for plan, _ in self._stages for name, code in plan.artifacts().items()}

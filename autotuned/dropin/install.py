@@ -2,9 +2,10 @@
 
 import atexit
 import contextlib
+import functools
 import threading
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -12,17 +13,23 @@ import torch
 from autotuned.base import settings, validate
 from autotuned.base.errors import BackendError
 from autotuned.core.operator import Operator
-from autotuned.dropin import optimizer_steps as steps
-from autotuned.dropin.platform import platforms
+from autotuned.dropin import optimizer_steps
+from autotuned.dropin.catch_up import catch_up
+from autotuned.dropin.hook.bridge import HOOK
+from autotuned.dropin.kernel import Kernel
+from autotuned.dropin.platform import PLATFORMS
+from autotuned.dropin.registration import Registration
 from autotuned.dropin.summary import print_summary
 from autotuned.runtime import capture
 from autotuned.runtime.flags import set_flags
+from autotuned.runtime.process import catch_ups
 
 _SWITCH = "FLAGS_use_autotune"
 
 _lock = threading.RLock()
 _installed: contextlib.ExitStack | None = None
 _switch_before: bool | None = None
+_kernels: list[Kernel] = []
 
 
 def enable(operators: Iterable[Operator], search: bool) -> None:
@@ -47,6 +54,17 @@ def disable() -> None:
         _installed = _switch_before = None
 
 
+def kernels_of(operators: Iterable[Operator]) -> list[Kernel]:
+    found = [
+        (operator, platform, aten)
+        for operator in operators
+        for platform in PLATFORMS
+        if operator.in_dropin and platform.name in operator.platforms
+        for aten in operator.module("aten").kernels(platform)
+    ]
+    return [Kernel(number, *parts) for number, parts in enumerate(found)]
+
+
 def install(operators: Iterable[Operator]) -> None:
     global _installed
     if not hasattr(torch.library, "get_kernel"):
@@ -55,36 +73,37 @@ def install(operators: Iterable[Operator]) -> None:
     with _lock, contextlib.ExitStack() as undo:
         if _installed:
             return
-        library = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
-        undo.callback(library._destroy)
+        if not catch_ups:
+            _kernels.extend(kernels_of(operators))
+            catch_ups.append(functools.partial(catch_up, _kernels))
+            atexit.register(print_summary)
+        registrations = []
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-            for operator, key, kernel in _kernels(operators):
-                library.impl(operator, _hidden_from_dynamo(kernel), key)  # type: ignore[no-untyped-call]
-        undo.callback(steps.count_optimizer_steps().remove)
+            for kernel in _kernels:
+                kernel.platform.find_stock(kernel.aten.name)
+                registrations.append(
+                    Registration(kernel.number, kernel.operator, kernel.platform, kernel.aten, _entry_point(kernel))
+                )
+                undo.callback(registrations[-1].remove)
+        HOOK.adopt(registrations)
+        undo.callback(HOOK.release)
+        undo.callback(optimizer_steps.count_optimizer_steps().remove)
         capture.detectors.append(_is_capturing)
         undo.callback(capture.detectors.remove, _is_capturing)
-        atexit.unregister(print_summary)
-        atexit.register(print_summary)
         _installed = undo.pop_all()
 
 
-def _kernels(operators: Iterable[Operator]) -> Iterator[tuple[str, str, Callable[..., Any]]]:
-    for platform in platforms():
-        for module in (operator.module("aten") for operator in operators if operator.in_dropin):
-            for operator, kernel in module.kernels(platform).items():
-                yield operator, platform.key, kernel
+def _entry_point(kernel: Kernel) -> Callable[..., Any]:
+    def run(*arguments: Any) -> Any:
+        return kernel(arguments)
 
-
-def _hidden_from_dynamo(kernel: Callable[..., Any]) -> Callable[..., Any]:
-    """Where torch.compile leaves code to run eagerly, it would try to compile our frames.
-
-    This is what torch.compiler.disable does, without importing Dynamo or adding to a call.
-    """
+    # Where torch.compile leaves code to run eagerly, it would try to compile our frames. This is what
+    # torch.compiler.disable does, without importing Dynamo or adding to a call.
     frames: Any = torch._C._dynamo.eval_frame
     skip = frames._FrameAction.SKIP
-    frames.set_code_exec_strategy(kernel.__code__, frames._FrameExecStrategy(skip, skip))
-    return kernel
+    frames.set_code_exec_strategy(run.__code__, frames._FrameExecStrategy(skip, skip))
+    return run
 
 
 def _is_capturing() -> bool:

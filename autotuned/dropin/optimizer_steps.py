@@ -1,22 +1,20 @@
-"""Optimizer steps as the tuner's steps."""
+"""An optimizer's steps as ours."""
+
+import ctypes
 
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils.hooks import RemovableHandle
 
 from autotuned.dropin.platform import C
-from autotuned.runtime.tuner import started
+from autotuned.runtime.process import process
 
-forward_has_run = False  # since the last step, so that several optimizers make one step
+# Since the last step, so that several optimizers make one step. The native hook sets it too.
+forward_has_run = ctypes.c_int(0)
 
 
 def in_backward() -> bool:
     return bool(C._current_graph_task_id() != -1)
-
-
-def note_forward() -> None:
-    global forward_has_run
-    forward_has_run = not in_backward()  # where checkpointing repeats it
 
 
 def count_optimizer_steps() -> RemovableHandle:
@@ -24,8 +22,7 @@ def count_optimizer_steps() -> RemovableHandle:
 
 
 def _after_optimizer_step(*_: object) -> None:
-    global forward_has_run
-    if forward_has_run and not in_backward():
-        forward_has_run = False
-        if (tuner := started()) and not tuner.program_steps:
-            tuner.step(may_defer=torch.cuda.is_initialized())  # type: ignore[no-untyped-call]
+    if forward_has_run.value and not in_backward():
+        forward_has_run.value = 0
+        if (started := process.if_made()) and not started.program_steps:
+            started.step(may_defer=True)

@@ -1,67 +1,84 @@
-"""PyTorch on the CPU and on a GPU: its settings, and its own kernels."""
+"""PyTorch on the CPU and on a GPU: its settings, and the kernels that it had before ours."""
 
 import contextlib
 import functools
-import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
-from autotuned._native.table import TorchSettings
-from autotuned.base import settings
-from autotuned.base.caching import cached_property
+from autotuned.dropin.signatures import Settings
 
 C: Any = torch._C
-# Only PyTorch's kernels pass the names of dimensions on, in the releases that still have them.
-has_names: Callable[[torch.Tensor], bool] = getattr(torch.Tensor, "has_names", lambda x: False)
-
-_COMPOSITE = C.DispatchKey.CompositeExplicitAutograd
-_AS_SET = contextlib.nullcontext()
-_changing_settings = threading.RLock()
+_has_names: Callable[[torch.Tensor], bool] | None = getattr(torch.Tensor, "has_names", None)  # gone from later releases
 
 
 class Platform:
-    key = "CPU"
-    batch_norm_vendor: str | None = None  # whose batch norm PyTorch has beside its native one
-    has_own_kernels = False  # whether we have those for max pooling and layer norm
+    name = "cpu"  # as in our devices' names
+    key = "CPU"  # PyTorch's dispatch key
 
-    @cached_property
-    def settings(self) -> TorchSettings:
-        flags = C._get_mkldnn_enabled, C._get_deterministic_algorithms, C._get_mkldnn_deterministic
-        return TorchSettings(*flags, torch.float32, threads=C.get_num_threads)
+    def __init__(self) -> None:
+        self._stock: dict[str, Callable[..., Any]] = {}
 
-    def set_to(self, deterministic: bool, allow_tf32: bool | None = None) -> contextlib.AbstractContextManager[None]:
-        """Has PyTorch's kernels keep to a problem's arithmetic, where that is not what its settings say."""
-        return _AS_SET
+    def settings(self, arguments: tuple[Any, ...]) -> Settings:
+        everywhere, on_gpu, on_cpu = (
+            C._get_deterministic_algorithms(),
+            C._get_cudnn_deterministic(),
+            C._get_mkldnn_deterministic(),
+        )
+        repeatable = everywhere or on_gpu or on_cpu
+        if self is CPU:
+            return Settings(C._get_mkldnn_enabled(), everywhere or on_cpu, repeatable, True, C.get_num_threads())
+        allow_tf32 = arguments[0].dtype is not torch.float32 or _allows_tf32()
+        return Settings(C._get_cudnn_enabled(), everywhere or on_gpu, repeatable, allow_tf32)
 
-    @functools.cache  # noqa: B019
     def stock(self, operator: str) -> Callable[..., Any]:
-        """PyTorch's kernel. The first request comes before ours replaces it."""
-        if operator.startswith("convolution"):
-            return functools.partial(self._call_composite, getattr(torch.ops.aten, operator).default._op_dk)
-        keys = C.DispatchKeySet(getattr(C.DispatchKey, self.key))
-        return functools.partial(torch.library.get_kernel(f"aten::{operator}", self.key).call_boxed, keys)
+        return self._stock.get(operator) or self.find_stock(operator)
 
-    def _call_composite(self, call_for_key: Callable[..., Any], *arguments: Any) -> Any:
-        """Unlike a boxed call, this one releases the GIL. A subclass of Tensor has seen the call already."""
-        with C.DisableTorchFunction(), self.set_to(True) if settings.get("FLAGS_cudnn_deterministic") else _AS_SET:
-            return call_for_key(_COMPOSITE, *arguments)
+    def find_stock(self, operator: str) -> Callable[..., Any]:
+        """The kernel that is registered now, which may be another library's. It must not be ours."""
+        name, key = f"aten::{operator}", getattr(C.DispatchKey, self.key)
+        composite = C.DispatchKey.CompositeExplicitAutograd
+        if not C._dispatch_has_kernel_for_dispatch_key(name, key) and C._dispatch_has_kernel_for_dispatch_key(
+            name, composite
+        ):
+            # Unlike a boxed call, this one releases the GIL.
+            found = functools.partial(getattr(torch.ops.aten, operator).default._op_dk, composite)
+        else:
+            found = functools.partial(torch.library.get_kernel(name, self.key).call_boxed, C.DispatchKeySet(key))
+        self._stock[operator] = found
+        return found
+
+    def is_set_to(self, deterministic: bool, allow_tf32: bool | None) -> bool:
+        """Whether PyTorch's kernels now keep to this arithmetic. None is for a problem that TF32 does not bear on."""
+        if self is CPU:
+            return bool(C._get_mkldnn_enabled())
+        as_asked = deterministic == (C._get_deterministic_algorithms() or C._get_cudnn_deterministic())
+        return bool(as_asked and allow_tf32 in (None, _allows_tf32()) and C._get_cudnn_enabled())
+
+    @contextlib.contextmanager
+    def set_to(self, deterministic: bool, allow_tf32: bool | None) -> Iterator[None]:
+        """Every thread sees these settings, so only a process that does nothing but tune may change them."""
+        before = C._get_cudnn_deterministic(), C._get_fp32_precision_getter("cuda", "conv")
+        C._set_cudnn_deterministic(deterministic)
+        if allow_tf32 is not None:
+            C._set_fp32_precision_setter("cuda", "conv", "tf32" if allow_tf32 else "ieee")
+        try:
+            yield
+        finally:
+            C._set_cudnn_deterministic(before[0])
+            C._set_fp32_precision_setter("cuda", "conv", before[1])
 
 
 class _Gpu(Platform):
+    name = "rocm" if torch.version.hip else "cuda"
     key = "CUDA"
-    batch_norm_vendor = "miopen" if torch.version.hip else "cudnn"
-    has_own_kernels = not torch.version.hip
 
-    @cached_property
-    def settings(self) -> TorchSettings:
-        flags = C._get_cudnn_enabled, C._get_deterministic_algorithms, C._get_cudnn_deterministic
-        return TorchSettings(*flags, torch.float32, functools.partial(C._get_fp32_precision_getter, "cuda", "conv"))
 
-    def set_to(self, deterministic: bool, allow_tf32: bool | None = None) -> contextlib.AbstractContextManager[None]:
-        as_set = not deterministic and not C._get_cudnn_deterministic() and allow_tf32 in (None, _allows_tf32())
-        return _AS_SET if as_set else _cudnn_set_to(deterministic, allow_tf32)
+def is_watched(arguments: tuple[Any, ...]) -> bool:
+    """Whether torch.jit.trace is recording, or a tensor has names, which only PyTorch's kernels pass on."""
+    named = _has_names and any(isinstance(one, torch.Tensor) and _has_names(one) for one in arguments[:2])
+    return bool(named or C._is_tracing())
 
 
 def _allows_tf32() -> bool:
@@ -69,19 +86,5 @@ def _allows_tf32() -> bool:
     return bool(C._get_fp32_precision_getter("cuda", "conv") == "tf32")
 
 
-@contextlib.contextmanager
-def _cudnn_set_to(deterministic: bool, allow_tf32: bool | None) -> Iterator[None]:
-    with _changing_settings, contextlib.ExitStack() as restore:
-        restore.callback(C._set_cudnn_deterministic, C._get_cudnn_deterministic())
-        C._set_cudnn_deterministic(deterministic)
-        if allow_tf32 not in (None, _allows_tf32()):
-            restore.callback(C._set_fp32_precision_setter, "cuda", "conv", C._get_fp32_precision_getter("cuda", "conv"))
-            C._set_fp32_precision_setter("cuda", "conv", "tf32" if allow_tf32 else "ieee")
-        yield
-
-
 CPU, GPU = Platform(), _Gpu()
-
-
-def platforms() -> list[Platform]:
-    return [CPU, GPU] if torch.backends.cuda.is_built() else [CPU]  # type: ignore[no-untyped-call]
+PLATFORMS = [CPU, GPU] if torch.backends.cuda.is_built() else [CPU]  # type: ignore[no-untyped-call]

@@ -1,112 +1,118 @@
-"""Offering PyTorch's calls to the plan table, which declines all that it can't run as PyTorch would."""
+"""How the calls of one signature run: a translation, with a route to a plan for each of its problems."""
 
-import functools
-import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.overrides import has_torch_function
 
-from autotuned._native.table import Dispatched, Route, Spare
-from autotuned.base.errors import ArgumentError, ArgumentTypeError, BackendError, DeviceLost, OutOfMemory
-from autotuned.base.layout import Shape
-from autotuned.core.device import Device
+from autotuned._native.table import Running
 from autotuned.core.operator import Operator
-from autotuned.core.problem import Problem
 from autotuned.devices.registry import get_device
-from autotuned.dropin import optimizer_steps as steps
+from autotuned.dropin import optimizer_steps
 from autotuned.dropin.platform import C
+from autotuned.dropin.signatures import Settings
 from autotuned.dropin.stock import stock_family
+from autotuned.dropin.translation import Declined, Derived, Empty, Given, Output, Part, Translation
+from autotuned.runtime.payoff import Recurrence, prospect
+from autotuned.runtime.process import TABLE, process
 from autotuned.runtime.routing import ProblemRoute, Tensors, is_empty
+from autotuned.runtime.subject import Arithmetic
 from autotuned.runtime.tensors.view import view_of
-from autotuned.runtime.tuner import TABLE
-
-_log = logging.getLogger("autotuned")
-
-_SPARE_BYTES = 16 << 20
-
-# Options begin with the platform's settings.
-Options = tuple[Any, ...]
-Planner = Callable[[Tensors, Options], Route]
 
 
-class Declined(Exception):
-    """The call is PyTorch's to run, or to refuse."""
+def evaluate(source: Any, arguments: tuple[Any, ...]) -> Any:
+    if isinstance(source, Given):
+        return arguments[source.position]
+    if isinstance(source, Derived):
+        return source.overload(*(evaluate(argument, arguments) for argument in source.arguments))
+    return source
 
 
-class TorchRoute(ProblemRoute):
-    def __init__(
-        self,
-        operator: Operator,
-        problem: Problem,
-        names: Sequence[str],
-        tensors: Tensors,
-        options: Options,
-        strides: Mapping[str, Shape],
-    ) -> None:
-        """A tensor that the problem does not name only tells the call's layout."""
+class PartRoute(ProblemRoute):
+    def __init__(self, operator: Operator, part: Part, arguments: tuple[Any, ...], settings: Settings) -> None:
+        problem = part.problem
         if is_empty(problem):
             raise Declined("it is empty")
         used = {operand.name for operand in problem.operands if operand}
-        tensors = tuple(tensor if name in used else None for name, tensor in zip(names, tensors, strict=True))
-        stock = stock_family(operator, problem, get_device(view_of(names[0], tensors[0]).device))
+        self.inputs = {name: source for name, source in part.inputs.items() if name in used}
+        self.scalars = part.scalars
+        self.written = [operand.name for operand in problem.operands if operand and operand.access == "write"]
+        self.recurrence = Recurrence(0, 0.0, 0.0)
+        self.is_settled = False
+        tensors = self.tensors(arguments)
+        device = get_device(view_of("x", tensors[0]).device)
         super().__init__(
-            operator, problem, names, tensors, stock=stock, deterministic=options[0][1], result_strides=strides
+            operator,
+            problem,
+            list(self.inputs),
+            tensors,
+            stock=stock_family(operator, problem, device, settings.deterministic),
+            result_strides=part.strides,
+            arithmetic=Arithmetic(settings.deterministic, settings.repeatable),
         )
-        self.spare = _spare_workspace(self.device)
 
-    def is_differentiated(self, tensors: Tensors) -> bool:
-        # A Function's forward, as in torch.compile and checkpointing, runs with both gradient modes off.
-        in_function = not C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
-        recorded = torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
-        return in_function or recorded or steps.in_backward()
+    def tensors(self, arguments: tuple[Any, ...]) -> Tensors:
+        return tuple([evaluate(source, arguments) for source in self.inputs.values()])
 
-
-@functools.cache
-def _spare_workspace(device: Device) -> Spare:
-    """Allocating one costs the host as much as a launch. Kept in PyTorch's pool, it could pin gigabytes there."""
-
-    def allocate(nbytes: int) -> int:
-        try:
-            with device.outside_capture():
-                return device.allocate(nbytes)
-        except OutOfMemory:
-            return 0
-
-    return Spare(_SPARE_BYTES, allocate)
+    def resolve(self, tensors: Tensors) -> tuple[Running, bool]:
+        """Even while the problem is untuned, its calls skip this until the sightings say that it is time again."""
+        state, epoch = self.state, TABLE.epoch
+        outlook = prospect(self.problem, self.device, self.recurrence, process().scheduler.job_s)
+        running, hit = self.attend(_is_differentiated(tensors), outlook)
+        self.is_settled = self.version != -1
+        with state.lock:
+            if state.is_chosen and state.running is running:
+                self.version, self.epoch = state.version, epoch
+        return running, hit or self.recurrence.calls > 1
 
 
-def planner(plan: Planner) -> Planner:
-    """Makes a call that can't be planned one to decline, so that any error comes from PyTorch."""
+class CallRoute:
+    """With no parts, the call is declined."""
 
-    def plan_or_decline(tensors: Tensors, options: Options) -> Route:
-        try:
-            if not options[0][0]:
-                raise Declined("its vendor's library is turned off")
-            # Workers meet ever new sizes, and would search beside each other.
-            if torch.utils.data.get_worker_info():
-                raise Declined("this is a DataLoader's worker")
-            return plan(tensors, options)
-        except BackendError as error:
-            _warn_once(str(error))
-        except (Declined, ArgumentError, ArgumentTypeError, RuntimeError) as reason:
-            _log.debug("a call is left to PyTorch: %s", reason)
-        return Route()
+    def __init__(
+        self, operator: Operator, translation: Translation, arguments: tuple[Any, ...], settings: Settings
+    ) -> None:
+        self.parts = [PartRoute(operator, part, arguments, settings) for part in translation.parts]
+        self.results = translation.results
 
-    return plan_or_decline
+    @property
+    def is_settled(self) -> bool:
+        return all(part.is_settled for part in self.parts)
+
+    def wake(self, recurrence: Recurrence) -> None:
+        """Have the next run attend to the problems that are still untuned."""
+        for part in self.parts:
+            if not part.recurrence.calls:
+                part.state.calls += recurrence.calls - 1  # those that came before the route
+            part.recurrence = recurrence._replace(host_s=recurrence.host_s / len(self.parts))
+            if not part.is_settled:
+                part.version = -1
+
+    def run(self, arguments: tuple[Any, ...], stock: Callable[..., Any]) -> Any:
+        made: dict[Output, torch.Tensor] = {}
+        for number, part in enumerate(self.parts):
+            scalars = [evaluate(scalar, arguments) for scalar in part.scalars]
+            if (written := TABLE.run(part, part.tensors(arguments), scalars)) is not None:
+                tensors = written if isinstance(written, tuple) else (written,)
+                made |= {Output(name, number): tensor for name, tensor in zip(part.written, tensors, strict=True)}
+        if not made:
+            return stock(*arguments)
+        results = [made.get(result) if isinstance(result, Output) else None for result in self.results]
+        if len({output.part for output in made}) < len(self.parts):
+            mask = [wanted and ours is None for wanted, ours in zip(arguments[-1], results, strict=True)]
+            others = stock(*arguments[:-1], mask)
+            return tuple(other if ours is None else ours for ours, other in zip(results, others, strict=True))
+        for index, result in enumerate(self.results):
+            if isinstance(result, Empty):
+                results[index] = arguments[0].new_empty(0, dtype=result.dtype)
+            elif isinstance(result, Derived):
+                results[index] = evaluate(result, arguments)
+        return results[0] if len(results) == 1 else tuple(results)
 
 
-def _is_left_to_pytorch(error: Exception) -> bool:
-    if isinstance(error, DeviceLost) or not isinstance(error, ArgumentError | BackendError):
-        return False
-    _warn_once(str(error))
-    return True
-
-
-offer = Dispatched(TABLE, has_torch_function, C.DisableTorchFunction, _is_left_to_pytorch).offer
-
-
-@functools.lru_cache(maxsize=100)
-def _warn_once(cause: str) -> None:
-    _log.warning("PyTorch's kernel runs instead of a tuned one: %s", cause)
+def _is_differentiated(tensors: Tensors) -> bool:
+    """Whether the call belongs to a training step, whose end is a better time to search."""
+    # A Function's forward, as in torch.compile and checkpointing, runs with both gradient modes off.
+    in_function = not C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
+    recorded = torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
+    return in_function or recorded or optimizer_steps.in_backward()

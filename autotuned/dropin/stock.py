@@ -2,78 +2,89 @@
 
 import contextlib
 import ctypes
+import functools
+import timeit
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from autotuned.base import settings
 from autotuned.base.errors import BackendError, OutOfMemory
 from autotuned.core.device import Device
 from autotuned.core.operator import Operator
-from autotuned.core.plan import Artifacts, Candidate, Family, Plan, Task
+from autotuned.core.plan import Artifacts, Candidate, Plan, Task
 from autotuned.core.problem import Operand, Problem, Scalars
-from autotuned.dropin.platform import CPU, GPU, C
-from autotuned.runtime.tensors.frameworks import framework_of
-
-_Call = Callable[[], Any]
+from autotuned.dropin.platform import CPU, PLATFORMS, C, Platform
+from autotuned.search.stock import StockFamily
 
 
-def stock_family(operator: Operator, problem: Problem, device: Device) -> Family[Any] | None:
-    """None where this PyTorch has no single operator for the problem, or does not run on the device."""
-    gpu_platform = "rocm" if torch.version.hip else "cuda" if torch.version.cuda else None
-    if device.name.partition(":")[0] not in ("cpu", gpu_platform):
+def stock_family(
+    operator: Operator, problem: Problem, device: Device, deterministic: bool = False, owns_settings: bool = False
+) -> StockFamily | None:
+    """None where this PyTorch has no single operator for the problem, or does not run on the device.
+
+    A process that `owns_settings` runs nothing else, so PyTorch's can be changed to suit each problem.
+    """
+    platform = next((platform for platform in PLATFORMS if platform.name == device.platform), None)
+    if not (platform and operator.in_dropin and getattr(operator.module("aten"), "has_stock", bool)(problem)):
         return None
-    if not operator.in_dropin or not getattr(operator.module("aten"), "has_stock", bool)(problem):
-        return None
-    return _StockFamily(operator, problem)
+    deterministic = deterministic or settings.get("FLAGS_cudnn_deterministic")
+    return _TorchFamily(operator, problem, platform, deterministic, owns_settings)
 
 
-class _StockFamily(Family[Any]):
+class _TorchFamily(StockFamily):
     name = f"torch.{torch.__version__}"
-    stock = True
 
-    def __init__(self, operator: Operator, problem: Problem) -> None:
-        self._operator, self._problem, self.kind = operator, problem, type(problem.computation)
+    def __init__(
+        self, operator: Operator, problem: Problem, platform: Platform, deterministic: bool, owns_settings: bool
+    ) -> None:
+        self.operator, self.problem, self.platform, self._owns_settings = operator, problem, platform, owns_settings
+        self.kind, self.candidate = type(problem.computation), f"{self.name}/{problem.group}"
+        has_tf32 = getattr(problem, "dtype", None) == "float32"
+        self._arithmetic = deterministic, getattr(problem, "allow_tf32", None) if has_tf32 else None
 
     def candidates(self, task: Task[Any]) -> list[Candidate]:
-        return [Candidate(self._problem.group)]
+        return [Candidate(self.problem.group)]
 
     def build(self, task: Task[Any], detail: str, artifacts: Artifacts) -> Plan:
-        return _StockPlan(self._operator, self._problem, task)
+        return _TorchPlan(self, type(self.problem)(**self.problem.stored_fields()), task.device)
+
+    def can_run(self) -> bool:
+        return self._owns_settings or self.platform.is_set_to(*self._arithmetic)
+
+    @contextlib.contextmanager
+    def conditions(self) -> Iterator[None]:
+        """A search may start inside any of the program's contexts."""
+        arithmetic = self.platform.set_to(*self._arithmetic) if self._owns_settings else contextlib.nullcontext()
+        with C._DisableAutocast(), C._DisableTorchDispatch(), C.DisableTorchFunction(), torch.no_grad(), arithmetic:
+            yield
+
+    def allocate(self, nbytes: int) -> tuple[int, object]:
+        try:
+            memory = C._dynamo.guards._empty_strided_cpu((nbytes,), (1,), torch.uint8)
+        except RuntimeError as error:
+            raise OutOfMemory(str(error)) from None
+        return memory.data_ptr(), memory
 
 
-class _StockPlan:
+class _TorchPlan:
     """Its results go to tensors of PyTorch's, as they do in a job."""
 
     workspace = 0
 
-    def __init__(self, operator: Operator, problem: Problem, task: Task[Any]) -> None:
-        self._operator, self._problem, self._task = operator, problem, task
-        self._platform = CPU if task.device.name == "cpu" else GPU
+    def __init__(self, family: _TorchFamily, problem: Problem, device: Device) -> None:
+        self._family, self._problem, self._device = family, problem, device
         self._pointers: Sequence[int] = ()
-        self._call: _Call
-        name = task.device.name
-        self._device = torch.device("cpu") if name == "cpu" else torch.device("cuda", int(name.partition(":")[2]))
-        self._current_stream = framework_of(Tensor).stream_getter(task.device)
+        self._call: Callable[[], Any]
 
     def run(self, pointers: Sequence[int], workspace: int, stream: int, scalars: Scalars) -> None:
-        """A search may start inside any of the program's contexts, or after its settings have changed."""
-        allow_tf32 = (
-            getattr(self._problem, "allow_tf32", True) if getattr(self._problem, "dtype", None) == "float32" else None
-        )
-        on_side_stream = self._current_stream and self._current_stream()
         try:
-            with (
-                C._DisableAutocast(),
-                C._DisableTorchDispatch(),
-                self._platform.set_to(self._task.deterministic, allow_tf32),
-                framework_of(Tensor).searching(self._task.device) if on_side_stream else contextlib.nullcontext(),
-            ):
-                if pointers != self._pointers:
-                    self._call, self._pointers = self._prepare(pointers, scalars), pointers
-                self._call()
+            if pointers is not self._pointers:
+                self._call, self._pointers = self._prepare(pointers, scalars), pointers
+            self._call()
         except torch.OutOfMemoryError as error:
             raise OutOfMemory(str(error)) from None
         except RuntimeError as error:
@@ -82,16 +93,21 @@ class _StockPlan:
     def artifacts(self) -> Artifacts:
         return {}
 
-    def _prepare(self, pointers: Sequence[int], scalars: Scalars) -> _Call:
-        operands = zip(self._problem.operands, pointers, strict=True)
+    def _prepare(self, pointers: Sequence[int], scalars: Scalars) -> Callable[[], Any]:
+        family, operands = self._family, zip(self._problem.operands, pointers, strict=True)
         tensors = {operand.name: self._tensor(operand, address) for operand, address in operands if operand}
-        call: _Call = self._operator.module("aten").stock_call(self._problem, self._platform, tensors, scalars)
-        return call
+        name, *arguments = family.operator.module("aten").stock_call(self._problem, tensors, scalars)
+        # This converts the arguments from Python just as the call does, and does nothing else.
+        schema = getattr(torch.ops.aten, name).default._schema
+        convert = functools.partial(C._check_schema_allow_fake_script_object, schema, *arguments)
+        family.call_overhead_us = 1e6 * min(timeit.repeat(convert, number=1, repeat=5))
+        return functools.partial(family.platform.stock(name), *arguments)
 
     def _tensor(self, operand: Operand, address: int) -> Tensor:
-        if self._platform is CPU:
+        if self._family.platform is CPU:
             memory = torch.frombuffer((ctypes.c_char * operand.nbytes).from_address(address), dtype=torch.uint8)
         else:
             interface = {"data": (address, False), "shape": (operand.nbytes,), "typestr": "|u1", "version": 2}
-            memory = torch.as_tensor(types.SimpleNamespace(__cuda_array_interface__=interface), device=self._device)
+            holder = types.SimpleNamespace(__cuda_array_interface__=interface)
+            memory = torch.as_tensor(holder, device=f"cuda:{self._device.ordinal}")
         return memory.view(getattr(torch, operand.dtype)).as_strided(operand.shape, operand.strides)

@@ -10,7 +10,7 @@ from typing import Any
 from autotuned.base import settings
 from autotuned.base.errors import ArgumentError, ArgumentTypeError
 from autotuned.runtime import scopes
-from autotuned.runtime.tuner import started
+from autotuned.runtime.process import process
 
 _LARGEST_CONFIG_BYTES = 1 << 20
 
@@ -31,8 +31,8 @@ def set_flags(flags: Mapping[str, Any]) -> None:
     changed = settings.update(known)
     if "AUTOTUNED_POLICY" in changed:
         scopes.forget_environment()
-    if changed and (tuner := started()):
-        tuner.settings_changed(changed)
+    if changed and (started := process.if_made()):
+        started.settings_changed(changed)
 
 
 def get_flags(flags: str | Iterable[str]) -> dict[str, Any]:

@@ -19,6 +19,7 @@ def share(calls: int, usage: GroupUsage) -> float:
 
 class Ledger:
     def __init__(self) -> None:
+        self.step_id = -1  # of the last iteration that has ended
         self.counters: defaultdict[str, Counters] = defaultdict(Counters)
         self.step_hit_rates: deque[float] = deque(maxlen=_STEPS_REMEMBERED)
         self._last_step: dict[str, GroupUsage] = {}
@@ -38,7 +39,7 @@ class Ledger:
                 calls.tuned,
                 self._searches[group],
                 self._search_seconds[group],
-                calls.saved_us / 1e6,
+                calls.saved_ns / 1e9,
             )
             for group, calls in list(self.counters.items())
         }
@@ -49,7 +50,7 @@ class Ledger:
     def last_step(self) -> GroupUsage:
         return _sum(self._last_step)
 
-    def close_step(self, step: int | None) -> StepUsage:
+    def close_stretch(self) -> StepUsage:
         """All that was counted since the last time."""
         before, self._reported = self._reported, self._totals()
         groups = {
@@ -57,10 +58,13 @@ class Ledger:
             for group, counts in self._reported.items()
             if counts != before.get(group)
         }
-        if step is not None:
-            self._last_step = groups
-            # Only these two sums, since every step pays for them.
-            hits = sum(usage.hits for usage in groups.values())
-            misses = sum(usage.misses for usage in groups.values())
-            self.step_hit_rates.append(share(hits, GroupUsage(hits, misses)))
-        return StepUsage(step, groups)
+        return StepUsage(None, groups)
+
+    def close_step(self) -> StepUsage:
+        self.step_id += 1
+        self._last_step = groups = self.close_stretch().groups
+        # Only these two sums, since every step pays for them.
+        hits = sum(usage.hits for usage in groups.values())
+        misses = sum(usage.misses for usage in groups.values())
+        self.step_hit_rates.append(share(hits, GroupUsage(hits, misses)))
+        return StepUsage(self.step_id, groups)

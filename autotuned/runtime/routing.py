@@ -1,4 +1,4 @@
-"""The slow paths of a call: checking its tensors against the problem, and asking the tuner what to run."""
+"""The slow paths of a call: checking its tensors against the problem, and finding out what to run."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
@@ -8,17 +8,21 @@ from autotuned._native.table import Binding, Route, Running
 from autotuned.base.dtypes import INDEX
 from autotuned.base.errors import ArgumentError, ArgumentTypeError, OutOfMemory
 from autotuned.base.layout import Shape, dense_strides
+from autotuned.base.policy import TuningPolicy
 from autotuned.core.operator import Operator
-from autotuned.core.plan import WORKSPACE_ALIGNMENT, Family
-from autotuned.core.problem import Operand, Problem
+from autotuned.core.plan import WORKSPACE_ALIGNMENT
+from autotuned.core.problem import Problem
 from autotuned.devices.registry import get_device
 from autotuned.runtime import capture
+from autotuned.runtime.payoff import Prospect
+from autotuned.runtime.process import TABLE, process
 from autotuned.runtime.scopes import Scope
-from autotuned.runtime.state import Entry
-from autotuned.runtime.subject import ProblemSubject
+from autotuned.runtime.state import ProblemState
+from autotuned.runtime.subject import Arithmetic, ProblemSubject
 from autotuned.runtime.tensors.frameworks import framework_of
 from autotuned.runtime.tensors.view import TensorView, any_view, view_of
-from autotuned.runtime.tuner import TABLE, tuner
+from autotuned.search.limits import workspace_limit
+from autotuned.search.stock import StockFamily
 
 Tensors = tuple[Any, ...]
 EMPTY = "empty"  # the one candidate of a problem that has no elements
@@ -39,11 +43,12 @@ class ProblemRoute(Route):
         tensors: Tensors,
         *,
         handle: Scope | None = None,
-        stock: Family[Any] | None = None,
-        deterministic: bool = False,
+        stock: StockFamily | None = None,
         result_strides: Mapping[str, Shape] | None = None,
+        arithmetic: Arithmetic | None = None,
+        untimed: bool = False,
     ) -> None:
-        """The last three are a framework's: its own kernel, its setting, and its strides along axes of size 1."""
+        """`stock`, `result_strides` and `arithmetic` are the drop-in's. An `untimed` call runs no winner."""
         views = _checked_views(problem, dict(zip(names, tensors, strict=True)))
         self.problem, self._names, self._handle = problem, names, handle
         self._types = [type(tensor) for tensor in tensors]  # the signature holds their addresses
@@ -54,30 +59,41 @@ class ProblemRoute(Route):
         self.allocate_workspace = self._framework.byte_allocator(self.device)
         self.memory_errors = self._framework.memory_errors
         self.wrap = self._framework.result_wrapper(tensors[0])
-        self.bindings = tuple(self._bind(operand, views, tensors, result_strides or {}) for operand in problem.operands)
-        lender = None if self.device.name == "cpu" else self._borrow
-        self.subject = ProblemSubject(operator, problem, self.device, stock, deterministic, lender)
-
-    def is_differentiated(self, tensors: Tensors) -> bool:
-        """Whether the call belongs to a training step, whose end is a better time to search."""
-        return False
+        self.copies: dict[int, Shape] = {}  # the slots that get a tensor of their own, with its strides
+        marks = arithmetic is None  # under the drop-in, PyTorch has done whatever its own kernel needs
+        self.bindings = tuple(
+            self._bind(slot, views, tensors, result_strides or {}, marks) for slot in range(len(problem.operands))
+        )
+        arithmetic = arithmetic or Arithmetic(*self._framework.settings(self.device))
+        self.subject = ProblemSubject(operator, problem, self.device, stock, arithmetic, self._framework)
+        self._untimed = untimed
 
     def resolve(self, tensors: Tensors) -> tuple[Running, bool]:
         if is_empty(self.problem):
             return Running(EMPTY, lambda *launch: None), True
-        entry, epoch = self.slot, TABLE.epoch
-        if not isinstance(entry, Entry) or entry.evicted:
-            entry = tuner().entry(self.subject)
-        self.version, self.slot = -1, entry
-        hit, settled = tuner().attend(entry, self._handle, self.is_differentiated(tensors))
-        with entry.lock:
-            running = entry.choose()
-            if settled:
-                self.version, self.epoch = entry.version, epoch
+        if self._untimed:
+            return Running(*self.subject.default(workspace_limit(), (), (), TuningPolicy.NONE)[:3]), True
+        return self.attend()
+
+    @property
+    def state(self) -> ProblemState:
+        if not isinstance(self.slot, ProblemState) or self.slot.evicted:
+            self.version, self.slot = -1, process().problems.state(self.subject)
+        return self.slot
+
+    def attend(self, differentiated: bool = False, prospect: Prospect | None = None) -> tuple[Running, bool]:
+        """Returns what runs and whether that is a hit. Once nothing is left to do, calls skip Python."""
+        state, epoch = self.state, TABLE.epoch
+        self.version = -1
+        hit, settled = process().attend(state, self._handle, differentiated, prospect)
+        with state.lock:
+            running = state.choose()
+            if settled and state.is_chosen:
+                self.version, self.epoch = state.version, epoch
         return running, hit
 
     def with_less_workspace(self, failed: Running) -> Running:
-        if not isinstance(self.slot, Entry):
+        if not isinstance(self.slot, ProblemState):
             raise OutOfMemory(f"{failed.name} needs {failed.workspace} bytes of workspace; use another candidate")
         return self.slot.with_less_workspace(failed)
 
@@ -106,29 +122,24 @@ class ProblemRoute(Route):
     def keep_for_graph(self, running: Running, workspace: Any, operands: list[Any]) -> None:
         capture.keep(running, *([] if self._framework.pools_for_graphs else [workspace, *operands]))
 
-    def _borrow(self, nbytes: int) -> tuple[int, object]:
-        try:
-            memory = self.allocate_workspace(nbytes)
-        except self.memory_errors:
-            raise OutOfMemory(f"neither the driver nor the framework has {nbytes} bytes free") from None
-        return TABLE.reader(memory).describe(memory)[0], memory
-
     def _bind(
-        self, operand: Operand | None, views: dict[str, TensorView], tensors: Tensors, strides: Mapping[str, Shape]
+        self, slot: int, views: dict[str, TensorView], tensors: Tensors, strides: Mapping[str, Shape], marks: bool
     ) -> Binding:
+        operand = self.problem.operands[slot]
         if operand is None:
             return Binding()
         reads, writes = operand.access != "write", operand.access != "read"
         view, must_clear = views.get(operand.name), not reads and is_empty(self.problem)
         source = self._names.index(operand.name) if view else -1
-        if view and not must_clear and (view.can_stand_for(operand, self.device.alignment) or not view.nbytes):
-            return Binding(source, reads=reads, writes=writes)
         framework = framework_of(type(tensors[source])) if view else self._framework
-        layout = strides.get(operand.name, operand.strides)
+        marker = framework.change_marker() if marks else None
+        if view and not must_clear and (view.can_stand_for(operand, self.device.alignment) or not view.nbytes):
+            return Binding(source, reads=reads, writes=writes, mark_changed=marker)
+        self.copies[slot] = layout = strides.get(operand.name, operand.strides)
         allocate = framework.allocator(operand.shape, layout, operand.dtype, self.device)
         if must_clear:
             allocate = functools.partial(_zeros, allocate)
-        return Binding(source, allocate, framework.copy, reads, writes)
+        return Binding(source, allocate, framework.copy, reads, writes, marker)
 
 
 def reported_workspace(nbytes: int) -> int:

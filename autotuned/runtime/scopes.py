@@ -33,5 +33,11 @@ def in_force(device: Device, handle: Scope | None) -> Scope:
     return _environment[variable]
 
 
+def any_policy() -> bool:
+    """Whether some call may have a policy other than NONE, leaving handles aside."""
+    set_ones = settings.get("AUTOTUNED_POLICY"), *(scope.policy for scope in (*blocks[-1:], *_environment.values()))
+    return any(policy != TuningPolicy.NONE for policy in set_ones) or "MIOPEN_FIND_ENFORCE" in os.environ
+
+
 def forget_environment() -> None:
     _environment.clear()

@@ -1,7 +1,7 @@
 """Whether the switch lets this process search a problem on its own initiative."""
 
 from autotuned.base import settings
-from autotuned.runtime.state import Entry
+from autotuned.runtime.state import ProblemState
 
 # A change to one of these may take back an allowance that was given.
 SETTINGS = {
@@ -20,16 +20,19 @@ def switch_is_on() -> bool:
     return bool(settings.get("FLAGS_use_autotune") or settings.get("FLAGS_cudnn_exhaustive_search"))
 
 
-def allowance_s(entry: Entry, iteration: int) -> float:
-    """A problem met in this iteration may be searched while the process has spent less than this on searches."""
-    budget: float = settings.get("AUTOTUNED_BUDGET_S")
-    if settings.get("FLAGS_cudnn_exhaustive_search"):
-        return budget
-    if not settings.get("FLAGS_use_autotune"):
-        return 0.0
-    if tuning_range := settings.get("AUTOTUNED_TUNING_RANGE"):
-        return budget if iteration in range(*tuning_range) else 0.0
-    if entry.steps_met >= _STEPS_TO_RECUR or (iteration == 0 and entry.calls >= _CALLS_TO_RECUR):
-        return budget
+def asks_for_all(iteration: int) -> bool:
+    """Whether the user has asked for a search of every problem that is met in this iteration."""
+    tuning_range = settings.get("FLAGS_use_autotune") and settings.get("AUTOTUNED_TUNING_RANGE")
+    return bool(settings.get("FLAGS_cudnn_exhaustive_search") or (tuning_range and iteration in range(*tuning_range)))
+
+
+def leaves_it_to_us() -> bool:
+    return bool(settings.get("FLAGS_use_autotune") and not settings.get("AUTOTUNED_TUNING_RANGE"))
+
+
+def share_of_budget(state: ProblemState, iteration: int) -> float:
+    """How much of the budget may have been spent when a direct operator's or a function's problem is searched."""
+    if state.steps_met >= _STEPS_TO_RECUR or (iteration == 0 and state.calls + 1 >= _CALLS_TO_RECUR):
+        return 1.0
     # Half is kept back, so that shapes which never repeat leave something for those that do.
-    return budget / 2 if iteration < _FIRST_SIGHT_ITERATIONS else 0.0
+    return 0.5 if iteration < _FIRST_SIGHT_ITERATIONS else 0.0

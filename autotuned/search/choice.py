@@ -6,6 +6,9 @@ from autotuned.cache.record import UNLIMITED, Record, Stored, Trial
 
 _LEAST_NOISE = 0.01
 _MOST_NOISE = 0.02
+# What it takes to replace the stock kernel: a share of its time on the device, or of its time on the host.
+_CLEAR_DEVICE_GAIN, _CLEAR_HOST_GAIN = 0.03, 0.2
+_CLOCK_US = 0.3  # device times that are closer than this can't be told apart
 
 
 def noise_us(trial: Trial) -> float:
@@ -50,34 +53,42 @@ def fallbacks(ranked: Iterable[Trial]) -> list[Trial]:
     return chain
 
 
-def _choice(record: Record, usable: list[Trial]) -> Trial:
-    best = _best(usable)
-    heuristic = next((trial for trial in usable if trial.name == record.heuristic), None)
-    if best.stock or not heuristic or not record.held_to_heuristic:
-        return best
-    leader = next(trial for trial in usable if trial.family == heuristic.family)
+def _choice(record: Record, fastest_first: list[Trial]) -> Trial:
+    stock = next((trial for trial in fastest_first if trial.stock), None)
+    ours = [trial for trial in _keeping_up(record, fastest_first) if not stock or _clearly_beats(trial, stock)]
+    if not ours:
+        return stock or fastest_first[0]
+    cheapest = min(ours, key=_cost_us)
+    equals = (
+        trial for trial in sorted(ours, key=_cost_us) if _cost_us(trial) <= _cost_us(cheapest) + noise_us(cheapest)
+    )
+    return min(equals, key=lambda trial: trial.workspace)
 
-    def keeps_up(trial: Trial) -> bool:
-        """Whatever it saves the host: with the heuristic, and with its family's fastest if it is of another."""
-        rival = heuristic if trial.family == heuristic.family else leader
-        return trial.time_us <= rival.time_us + noise_us(rival)
 
-    return _best(list(filter(keeps_up, usable)))
+def _keeping_up(record: Record, fastest_first: list[Trial]) -> list[Trial]:
+    """Our candidates, less those that could win only by saving the host time while the device loses some.
+
+    A candidate of the heuristic's family must be as fast on the device as the heuristic. Any other must be as fast as
+    that family's best.
+    """
+    ours = [trial for trial in fastest_first if not trial.stock]
+    if not (heuristic := next((trial for trial in ours if trial.name == record.heuristic), None)):
+        return ours
+    leader = next(trial for trial in ours if trial.family == heuristic.family)
+    rivals = [heuristic if trial.family == heuristic.family else leader for trial in ours]
+    return [
+        trial for trial, rival in zip(ours, rivals, strict=True) if trial.time_us <= rival.time_us + noise_us(rival)
+    ]
+
+
+def _clearly_beats(trial: Trial, stock: Trial) -> bool:
+    """A job is limited by the device or by the host, so a gain on one side must not be lost on the other."""
+    device_gain, host_gain = stock.time_us - trial.time_us, stock.host_us - trial.host_us
+    if device_gain > max(_CLEAR_DEVICE_GAIN * stock.time_us, 2 * (trial.spread_us + stock.spread_us)):
+        return device_gain + host_gain > 0
+    return host_gain > _CLEAR_HOST_GAIN * stock.host_us and -device_gain <= max(_LEAST_NOISE * stock.time_us, _CLOCK_US)
 
 
 def _cost_us(trial: Trial) -> float:
     """A call that takes the host longer than the device stalls some jobs and not others, so half the excess counts."""
     return trial.time_us + max(trial.host_us - trial.time_us, 0) / 2
-
-
-def _best(fastest_first: list[Trial]) -> Trial:
-    ours = sorted((trial for trial in fastest_first if not trial.stock), key=_cost_us)
-    stock = next((trial for trial in fastest_first if trial.stock), None)
-    if not ours:
-        return fastest_first[0]
-    equal_us = _cost_us(ours[0]) + noise_us(ours[0])
-    best = min((trial for trial in ours if _cost_us(trial) <= equal_us), key=lambda trial: trial.workspace)
-    # A tie goes to ours, which loads from the record where the framework would search or compile.
-    if stock and stock.time_us + stock.host_us + noise_us(stock) < best.time_us + best.host_us:
-        return stock
-    return best

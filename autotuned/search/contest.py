@@ -11,6 +11,7 @@ from autotuned.search.choice import noise_us, rank
 from autotuned.search.timing import Lane
 
 NEEDS_WORKSPACE = "needs more workspace than was allowed or free"
+BANNED = "banned when this was searched"
 
 
 @dataclass(frozen=True)
@@ -23,21 +24,24 @@ class Terms:
 
 
 class PendingSearch(ABC):
-    """A search whose candidates are being built."""
+    """A search in two stages, so that a job can go on training during the first."""
 
-    compiles = 0  # how many of them take a compiler's time
     running: str | None = None  # the candidate on trial, to blame for a sticky error
 
-    def wait_until_built(self) -> None:  # noqa: B027
-        pass
+    def is_built(self) -> bool:
+        return True
+
+    @abstractmethod
+    def wait_until_built(self) -> None:
+        """List the candidates and compile them, unless other threads have done so by now."""
 
     @abstractmethod
     def measure(self) -> Record:
         """Check and time, which needs the device to itself. Raises OutOfMemory if the operands don't fit."""
 
 
-def timed_trial(name: str, lane: Lane, workspace: int = 0, stock: bool = False) -> Trial:
-    return Trial(name, lane.time_us, lane.spread_us, min(lane.host_us), workspace, stock=stock)
+def timed_trial(name: str, lane: Lane, workspace: int = 0) -> Trial:
+    return Trial(name, lane.time_us, lane.spread_us, min(lane.host_us), workspace)
 
 
 def make_record(
@@ -47,19 +51,20 @@ def make_record(
     trials: Iterable[Trial],
     heuristic: str | None,
     seconds: float,
+    disturbed: bool,
 ) -> Record:
     by_name = {trial.name: trial for trial in trials}
-    previous, covered, held = terms.stored.record, frozenset(families), True
+    previous, covered = terms.stored.record, frozenset(families)
     if previous and terms.extend:
         by_name = _extended(previous, by_name)
         covered |= previous.coverage.families
-        heuristic, held = previous.heuristic or heuristic, previous.held_to_heuristic
+        heuristic = previous.heuristic or heuristic
         seconds += previous.search_seconds
     left_out = [trial.workspace for trial in by_name.values() if trial.rejected == NEEDS_WORKSPACE]
     coverage = Coverage(covered, min(left_out) - 1 if left_out else UNLIMITED)
     generation, every = terms.stored.generation + 1, tuple(by_name.values())
-    record = Record(key, generation, coverage, every, heuristic, 1, seconds, held_to_heuristic=held)
-    if previous and _winner_holds(previous, record):
+    record = Record(key, generation, coverage, every, heuristic, 0 if disturbed else 1, seconds)
+    if previous and not disturbed and _winner_holds(previous, record):
         return dataclasses.replace(record, wins=previous.wins + (not terms.extend))
     return record
 
@@ -76,7 +81,7 @@ def _extended(previous: Record, new: Mapping[str, Trial]) -> dict[str, Trial]:
 
 
 def _winner_holds(previous: Record, record: Record) -> bool:
-    """Whether the last winner won again, or as good as."""
+    """Whether the last winner has won again, or lost by no more than the noise."""
     before, now = rank(Stored(previous))[:1], rank(Stored(record))
     return any(
         trial.name == winner.name and trial.time_us <= now[0].time_us + 2 * noise_us(now[0])

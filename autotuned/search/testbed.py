@@ -46,6 +46,13 @@ class _Pattern:
         offsets = functools.reduce(np.add, sorted(parts, key=np.size))
         return np.asarray(self._values.take(offsets))
 
+    def set_middle(self, device: Device, address: int, value: float | None) -> None:
+        """Overwrite the element in the middle of every axis, or with None restore it."""
+        middle = [size // 2 for size in self._operand.shape]
+        stored = encode(np.array([self(*middle) if value is None else value]), self._operand.dtype)
+        offset = sum(index * stride for index, stride in zip(middle, self._operand.strides, strict=True))
+        device.copy(address + offset * stored.itemsize, stored.ctypes.data, stored.itemsize)
+
     def upload(self, device: Device, address: int) -> None:
         head = np.resize(self._stored, min(self._operand.size, math.lcm(_COPY_ALIGNMENT, len(self._stored))))
         device.copy(address, head.ctypes.data, head.nbytes)
@@ -76,7 +83,7 @@ class Testbed(contextlib.ExitStack):
     @np.errstate(all="ignore")  # the program may have asked NumPy to raise on underflow
     def load(self, check: Check) -> None:
         rng = np.random.default_rng(0)
-        self._scalars = check.scalars
+        self._scalars, self._finite = check.scalars, check.finite
         self._patterns = {
             slot: _Pattern(self._operands[slot], _PERIODS[slot], values, rng) for slot, values in check.inputs.items()
         }
@@ -94,6 +101,37 @@ class Testbed(contextlib.ExitStack):
 
     def runner(self, plan: Plan) -> Callable[[], None]:
         return functools.partial(plan.run, self._pointers, self._workspace, 0, self._scalars)
+
+    def allocating_runner(self, plan: Plan, allocate: Lender) -> Callable[[], None]:
+        """Its results and workspace get new memory for each run, whose page faults are much of a CPU kernel's time."""
+        written = {slot: operand.nbytes for slot, operand in self._operands.items() if operand.access == "write"}
+
+        def run() -> None:
+            pointers, owners = list(self._pointers), []
+            for slot, nbytes in written.items():
+                pointers[slot], owner = allocate(nbytes)
+                owners.append(owner)
+            workspace, owner = allocate(plan.workspace + WORKSPACE_ALIGNMENT) if plan.workspace else (0, None)
+            plan.run(pointers, aligned(workspace), 0, self._scalars)
+
+        return run
+
+    @np.errstate(all="ignore")
+    def spoiled_by(self, value: float, plan: Plan) -> int:
+        """How many results are not finite when one element in the middle of each tensor of data is `value`."""
+        data = {slot: op for slot, op in self._operands.items() if slot == 0 or op.name in ("x", "dy")}
+        self.reset(plan)
+        for slot in data:
+            self._patterns[slot].set_middle(self._device, self._pointers[slot], value)
+        self.runner(plan)()
+        for slot in data:
+            self._patterns[slot].set_middle(self._device, self._pointers[slot], None)
+        return sum(self._nonfinite(slot) for slot, operand in self._operands.items() if operand.access != "read")
+
+    def _nonfinite(self, slot: int) -> int:
+        operand = self._operands[slot]
+        scanned_as = "float64" if operand.dtype == INDEX else operand.dtype  # poison is NaN, and no index is
+        return self._device.count_nonfinite(self._pointers[slot], scanned_as, operand.size)
 
     def reset(self, plan: Plan) -> None:
         """Poison all that `plan` has to write, and restore what it updates."""
@@ -115,8 +153,7 @@ class Testbed(contextlib.ExitStack):
             if (device.read(guard, "uint8", _GUARD_BYTES) != _GUARD).any():
                 return f"wrote outside {name}"
         for slot, operand in self._operands.items():
-            scanned_as = "float64" if operand.dtype == INDEX else operand.dtype  # poison is NaN, and no index is
-            if operand.access != "read" and not device.all_finite(self._pointers[slot], scanned_as, operand.size):
+            if operand.access != "read" and self._finite and self._nonfinite(slot):
                 return f"left elements of {operand.name} unwritten, infinite or NaN"
         return next(filter(None, map(self._mismatch, self._expected)), None)
 
@@ -125,6 +162,9 @@ class Testbed(contextlib.ExitStack):
         offsets = np.asarray(sum(i * stride for i, stride in zip(expected.indices, operand.strides, strict=True)))
         stored = self._device.gather(self._pointers[expected.slot], operand.dtype, offsets.ravel())
         got = decode(stored, operand.dtype).reshape(offsets.shape)
+        if not self._finite:
+            lost = np.isnan(expected.values) & ~np.isnan(got)
+            return f"turned a NaN into a number in {operand.name}" if lost.any() else None
         excess = np.asarray(abs(got - expected.values) - expected.tolerance)
         if excess.max() <= 0:
             return None
@@ -154,13 +194,3 @@ class Testbed(contextlib.ExitStack):
             return aligned(address)
         self.callback(self._device.free, address)
         return address
-
-
-def fault_of(problem: Problem, device: Device, plan: Plan) -> str | None:
-    """What is wrong with one run of `plan`, outside any search."""
-    with Testbed(problem, device, None) as testbed:
-        testbed.reserve_workspace(plan.workspace)
-        testbed.load(problem.checks()[-1])
-        testbed.reset(plan)
-        testbed.runner(plan)()
-        return testbed.fault(plan)

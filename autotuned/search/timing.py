@@ -14,8 +14,11 @@ _HOPELESS = 3.0
 _HOPELESS_US = 1000.0
 _SAMPLE_US = 300.0  # a sample is several calls long where that hides the clock's own cost
 _MOST_CALLS = 8
+_CLOCK_US = 3.0  # what reading the device's clock may add to a single call
 _ROUNDS_ELSEWHERE = 3
 _PATIENCE_S = 0.25  # after the first stage; long kernels time steadily anyway
+_MOST_DISTURBANCE = 0.1  # of the race's time spent waiting for the device, or of a finalist's time in its spread
+_ATTEMPTS = 2
 
 
 @dataclass
@@ -23,6 +26,7 @@ class Lane:
     run: Callable[[], object]
     device_us: list[float] = field(default_factory=list)
     host_us: list[float] = field(default_factory=list)
+    least_spread: float = 0.0  # as a share of its time
 
     @property
     def time_us(self) -> float:
@@ -31,13 +35,14 @@ class Lane:
     @property
     def spread_us(self) -> float:
         middle = self.time_us
-        return statistics.median(abs(sample - middle) for sample in self.device_us)
+        return max(statistics.median(abs(sample - middle) for sample in self.device_us), self.least_spread * middle)
 
 
 class Race:
     def __init__(self, device: Device, restore: Callable[[], None] | None = None) -> None:
         """`restore` undoes, before every call and off the clock, what a candidate does to its inputs."""
         self.lanes: dict[str, Lane] = {}
+        self.disturbed = False  # whether the machine was too busy for the times to be trusted
         self._device, self._restore = device, restore
 
     def enter(self, name: str, run: Callable[[], object], first_run: tuple[float, float] = (0.0, 0.0)) -> None:
@@ -51,14 +56,34 @@ class Race:
             self.lanes[name] = Lane(run, [device_us], [host_us])
 
     def finish(self, baselines: Collection[str], between_rounds: Callable[[], None]) -> None:
-        """`baselines` get a fair time even if they lose, since the winner is reported against them."""
+        """`baselines` stay in the race even if they lose, since the winner is judged against them.
+
+        A race that was disturbed is run again. If that one is too, every spread is raised to show it.
+        """
+        for attempt in range(_ATTEMPTS):
+            began, waited_s = time.monotonic(), self._device.waiting_s()
+            self._run_stages(baselines, between_rounds)
+            waiting = (self._device.waiting_s() - waited_s) / (time.monotonic() - began)
+            deciding = [self.lanes[name] for name in self.lanes.keys() & {*baselines, self._finalists()[0]}]
+            disturbance = max(waiting, *(lane.spread_us / (lane.time_us + _CLOCK_US) for lane in deciding))
+            self.disturbed = disturbance > _MOST_DISTURBANCE
+            if not self.disturbed:
+                return
+            for lane in self.lanes.values():
+                if attempt + 1 < _ATTEMPTS:
+                    lane.device_us = [min(lane.device_us)]
+                else:
+                    lane.least_spread = _MOST_DISTURBANCE / 2
+
+    def _run_stages(self, baselines: Collection[str], between_rounds: Callable[[], None]) -> None:
         shuffle, deadline = random.Random(0).shuffle, time.monotonic() + _PATIENCE_S
         for stage, (margin, rounds) in enumerate(_STAGES):
             best_us = self._best_us()
-            # A single call's time includes the clock's, which is microseconds.
-            limit = margin * best_us + (3.0 if stage == 0 else 0.0)
+            limit = margin * best_us + (_CLOCK_US if stage == 0 else 0.0)
             lanes = [
-                lane for name, lane in self.lanes.items() if lane.time_us <= limit or (name in baselines and stage == 0)
+                lane
+                for name, lane in self.lanes.items()
+                if lane.time_us <= limit or (name in baselines and (stage == 0 or lane.time_us <= _HOPELESS * best_us))
             ]
             calls = self._calls()
             if stage == 0 and calls > 1:
@@ -88,10 +113,11 @@ class Race:
 
     def _finalists(self) -> list[str]:
         limit = _STAGES[-1][0] * self._best_us()
-        return [name for name, lane in self.lanes.items() if lane.time_us <= limit]
+        close = [name for name, lane in self.lanes.items() if lane.time_us <= limit]
+        return sorted(close, key=lambda name: self.lanes[name].time_us)
 
     def _charge_losses(self, runs: Mapping[str, Callable[[], object]]) -> None:
-        """What all of them lose is the drift of the device's clock."""
+        """Raise each one's time by what it loses on this placement. What all of them lose is the clock's drift."""
         rounds = [self._time(list(runs.values()), self._calls()) for _ in range(_ROUNDS_ELSEWHERE)]
         losses = {
             name: statistics.median(device_us for device_us, _ in times) / self.lanes[name].time_us

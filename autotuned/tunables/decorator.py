@@ -15,9 +15,10 @@ from autotuned.base.errors import ArgumentError, ArgumentTypeError, BackendError
 from autotuned.cache.key import Key
 from autotuned.devices.registry import get_device
 from autotuned.operators.registry import OPERATORS
+from autotuned.runtime.process import TABLE, process
+from autotuned.runtime.repeatability import is_repeatable
 from autotuned.runtime.tensors.frameworks import framework_of
 from autotuned.runtime.tensors.view import device_name
-from autotuned.runtime.tuner import TABLE, tuner
 from autotuned.tunables import identity
 from autotuned.tunables.arguments import Arguments, dtype_of, is_array
 from autotuned.tunables.search import FAMILY
@@ -117,7 +118,7 @@ class Tunable(TunableCall):
     ) -> None:
         if not inspect.isfunction(inspect.unwrap(function)):
             raise ArgumentTypeError(f"tunable decorates a Python function, not a {type(function).__name__}; wrap it")
-        super().__init__(key, TABLE)
+        super().__init__(key, TABLE, is_repeatable)
         functools.update_wrapper(self, function)
         self.variants = {name: functools.partial(function, **config) for name, config in configs.items()}
         self.time_limit_s = time_limit_s
@@ -147,26 +148,25 @@ class Tunable(TunableCall):
         if given := self._tuned_names.intersection(kwargs):
             raise ArgumentTypeError(f"{min(given)} is set by the configs; leave it out of the call")
         call, epoch = Arguments(args, kwargs, self._mutates), TABLE.epoch
-        entry = tuner().entry(self._subject(identity.storable("the key", key), call))
-        subject = entry.subject
+        state = process().problems.state(self._subject(identity.storable("the key", key), call))
+        subject = state.subject
         assert isinstance(subject, FunctionSubject)
         subject.current.call = call
         try:
-            hit, settled = tuner().attend(entry)
+            hit, settled = process().attend(state)
             # A search that was only short of memory is put off, and the default runs meanwhile.
-            if (failure := entry.failure) and entry.retry_at == math.inf and not entry.stored.record:
-                entry.failure, entry.retry_at = None, 0.0  # the fault may lie in one call's values
+            if (failure := state.failure) and state.retry_at == math.inf and not state.stored.record:
+                state.failure, state.retry_at = None, 0.0  # the fault may lie in one call's values
                 raise BackendError(failure)
-            subject.keep(call if tuner().will_search(entry) else None)
-            with entry.lock:
-                running = entry.choose()
+            with state.lock:
+                running = state.choose()
                 if len(self.settled) >= TABLE.capacity:
                     self.settled.clear()
                 if settled and signature is not None:
-                    self.settled[signature] = entry, entry.version, epoch
+                    self.settled[signature] = state, state.version, epoch
         finally:
             subject.current.call = None
-        entry.count(running, hit)
+        state.count(running, hit)
         return running.run
 
     def _subject(self, key: Any, call: Arguments) -> FunctionSubject:
@@ -176,4 +176,4 @@ class Tunable(TunableCall):
         kinds = tuple(f"{dtype_of(array)}@{name.partition(':')[0]}" for array, name in zip(arrays, names, strict=True))
         problem = {"key": key, "arrays": kinds, **self._fields}
         library = identity.library_of(arrays[0]) if arrays else "python"
-        return FunctionSubject(self, Key(self._group, problem, device.model, library), device)
+        return FunctionSubject(self, Key(self._group, problem, device.model, library), device, is_repeatable())

@@ -14,7 +14,7 @@ from autotuned.cache.record import Record, Trial
 from autotuned.core.device import Device
 from autotuned.runtime.tensors.frameworks import framework_of
 from autotuned.search.choice import is_banned
-from autotuned.search.contest import PendingSearch, Terms, make_record, timed_trial
+from autotuned.search.contest import BANNED, PendingSearch, Terms, make_record, timed_trial
 from autotuned.search.timing import Race
 from autotuned.tunables.arguments import Arguments, disagreement, outputs
 
@@ -42,7 +42,7 @@ class ConfigSearch(PendingSearch):
         self._passed: dict[str, Callable[[], Any]] = {}
         for name, variant in variants.items():
             if variant is None or is_banned(name, terms.stored.bans):
-                self._rejected[name] = "banned when this was searched" if variant else "refused by valid()"
+                self._rejected[name] = BANNED if variant else "refused by valid()"
             else:
                 self._unchecked[name] = functools.partial(variant, *self._working.args, **self._working.kwargs)
 
@@ -77,7 +77,7 @@ class ConfigSearch(PendingSearch):
                 race.finish([default], lambda: self._terms.announce(None))
         trials = [timed_trial(name, lane) for name, lane in race.lanes.items()]
         trials += [Trial(name, rejected=reason) for name, reason in self._rejected.items()]
-        return make_record(self._key, self._terms, [FAMILY], trials, default, self._seconds)
+        return make_record(self._key, self._terms, [FAMILY], trials, default, self._seconds, race.disturbed)
 
     def _restore(self) -> None:
         self._working.restore(self._pristine)
@@ -85,11 +85,11 @@ class ConfigSearch(PendingSearch):
     @contextlib.contextmanager
     def _trial(self, name: str | None) -> Iterator[None]:
         began, arrays = time.perf_counter(), self._working.arrays()
-        self._device.synchronize()
         self.running = name
         self._terms.announce(name)
         try:
-            with framework_of(type(arrays[0] if arrays else None)).searching(self._device):
+            framework = framework_of(type(arrays[0] if arrays else None))
+            with self._device.outside_capture(), framework.searching(self._device):
                 self._restore()
                 yield
         except Exception as error:

@@ -97,8 +97,8 @@ def test_explain_has_every_candidate(store):
     [
         (Trial("a/hungry", 99.5, workspace=8), "a/one wins because it is within noise of a/hungry"),
         (Trial("a/many", 90.0, host_us=200.0), "a/one wins because it takes the host less time than a/many"),
-        (Trial("torch/conv", 95.0, host_us=12.0, stock=True), "a/one wins because it is as fast as torch/conv"),
-        (Trial("torch/conv", 101.0, stock=True), "torch/conv wins because it is faster than a/one once host time"),
+        (Trial("torch/conv", 99.5, host_us=12.0, stock=True), "a/one wins because it is as fast as torch/conv"),
+        (Trial("torch/conv", 101.0, stock=True), "torch/conv wins because it is not clearly beaten by a/one"),
     ],
 )
 def test_explain_says_why_the_fastest_lost(store, rival, reason):

@@ -182,7 +182,8 @@ def test_seen_problems_are_tuned_as_the_job_posed_them_the_most_called_first():
     found = report("tune", "--seen")
     assert [(entry["problem"]["padding"], entry["count"]) for entry in found["problems"]] == [([1, 1], 3), ([0, 0], 1)]
     assert found["skipped"] == {"problems of tunable functions": 1}
-    assert programs.run(job, **conditions) == 4 / 5
+    frozen = job.replace("at.tunable", "# at.tunable")
+    assert programs.run(frozen, **conditions, AUTOTUNED_FROZEN="1") == 1
     assert "nothing to tune" in run("tune", "--seen").stderr
 
 

@@ -101,10 +101,10 @@ def test_running_jobs_keep_their_winners_when_the_store_is_lost(cache_dir):
 def test_a_search_that_another_rank_overtakes_lets_go_of_its_memory(afterwards):
     serve()
     overtaken, other = jobs = [Job(**TUNING) for _ in range(2)]
-    together(jobs, TUNABLE + "    from autotuned.runtime.tuner import tuner")
+    together(jobs, TUNABLE + "    from autotuned.runtime.process import process")
     other.do("from autotuned.devices.registry import get_device; identity = get_device('cpu').identity")
-    assert other.get("tuner().client.claim_device(identity)")
-    waiting = "sum(entry.pending is not None for entry in tuner().attended())"
+    assert other.get("process().client.claim_device(identity)")
+    waiting = "len(process().searcher.begun)"
     assert overtaken.get(f"call() and {waiting}") == 1
     other.do("call()")
     eventually(lambda: overtaken.do(f"{afterwards}; call()") or overtaken.get("tuned_calls()"))
@@ -128,14 +128,14 @@ def test_forked_workers_have_connections_of_their_own_and_leave_the_parents_alon
     serve()
     (job := Job(**TUNING)).do("""
         import multiprocessing
-        from autotuned.runtime.tuner import tuner
+        from autotuned.runtime.process import process
         convolve(6)
-        assert tuner().client.claim_device("held")
+        assert process().client.claim_device("held")
 
         def work(size):
             convolve(6)
             convolve(size)
-            return at.settle(), tuner().client.claim_device("held")
+            return at.settle(), process().client.claim_device("held")
 
         with multiprocessing.get_context("fork").Pool(2) as pool:
             outcomes = pool.map(work, [7, 8])
@@ -149,8 +149,8 @@ def test_forked_workers_have_connections_of_their_own_and_leave_the_parents_alon
 def test_a_lease_ends_with_its_holder_though_a_forked_child_lives_on():
     serve()
     (job := Job()).do("""
-        from autotuned.runtime.tuner import tuner
-        assert tuner().client.claim_device("held")
+        from autotuned.runtime.process import process
+        assert process().client.claim_device("held")
         if not os.fork():
             sys.stdin.read()
             os._exit(0)

@@ -20,6 +20,7 @@ from tests.support.problems import (
 )
 
 MOST_ON_A_GPU = 8  # candidates of one family for one problem
+GPU_VENDORS = ("cudnn", "cublaslt", "miopen")
 
 every_dtype = pytest.mark.parametrize("dtype", DTYPES)
 both_layouts = pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
@@ -68,8 +69,10 @@ class Trials:
                 continue
             try:
                 plan = family.build(task, candidate.detail, {})
-            except BackendError:
-                assert not self.on_cpu, f"{family.name}/{candidate.detail} was listed for {task.computation}"
+            except BackendError as error:
+                # Only a GPU vendor's library may list what it then refuses to build.
+                may_refuse = any(vendor in f"{family.name}/{candidate.detail}" for vendor in GPU_VENDORS)
+                assert may_refuse, f"{family.name}/{candidate.detail} was listed for {task.computation}: {error}"
                 continue
             if candidate.compiles:
                 self.compiled.add(family.name)

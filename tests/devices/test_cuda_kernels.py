@@ -91,11 +91,11 @@ def test_batch_norm_spread_over_the_whole_device(device, layout):
     check_batch_norm(device, problem, np.random.default_rng(0))
 
 
-def test_cooperative_batch_norm_gives_the_same_bits_from_graphs_on_two_streams(device):
+def test_batch_norm_gives_the_same_bits_from_graphs_on_two_streams(device):
     problem = BatchNormProblem(
         input=(32, 512, 28, 28), layout="NHWC", dtype="bfloat16", running_stats=False, training=True
     )
-    plan = next(plan for detail, plan in plans(BatchNormFamily, device, problem).items() if "-x" in detail)
+    plan = next(plan for plan in plans(BatchNormFamily, device, problem).values() if plan.workspace)
     lanes = []
     for _ in range(2):
         torch.manual_seed(0)
@@ -149,7 +149,7 @@ def test_batch_norm_past_two_to_the_31_elements(device, layout):
         device.fill(pointers[5], POISON, y.nbytes)
         plan.run([pointers[0], 0, 0, 0, 0, *pointers[5:]], workspace, 0, (0.1, 0))
         ends = device.gather(pointers[5], "bfloat16", np.array([0, y.size - image // 2 - 1, y.size - 1]))
-        assert device.all_finite(pointers[5], "bfloat16", y.size)
+        assert device.count_nonfinite(pointers[5], "bfloat16", y.size) == 0
     # One image in 65 differs from the rest.
     assert decode(ends, "bfloat16").tolist() == [-1 / 8, -1 / 8, 8]
 
@@ -166,16 +166,13 @@ def test_every_batch_norm_has_a_few_tilings_that_fit(shared_kib):
             BatchNormProblem(input=shape, layout=layout, dtype=dtype, direction=direction, training=True),
             132,
             shared_kib << 10,
-            50 << 20,
         )
         assert len(listed) <= 15
-        assert not listed[0].across
         assert not is_hopeless(listed[0], 132)
         assert any(tiling.workspace == 0 for tiling in listed)
         for tiling in listed:
             assert max(tiling.tile_channels, tiling.tile_columns) <= tiling.threads <= 512
             assert tiling.shared_bytes(sums=True) <= shared_kib << 10
-            assert tiling.across * tiling.parts <= 132
             assert tiling.rows * tiling.fold * shape[1] * tiling.plane == math.prod(shape)
 
 

@@ -18,12 +18,12 @@ def test_scanning_and_gathering(any_device, rng, dtype):
     any_device.copy(address, stored.ctypes.data, stored.nbytes)
     offsets = np.array([len(stored) - 1, 0, 77, 77])
     assert (any_device.gather(address, dtype, offsets) == stored[offsets]).all()
-    assert any_device.all_finite(address, dtype, len(stored))
+    assert any_device.count_nonfinite(address, dtype, len(stored)) == 0
     for value in (np.nan, np.inf, -np.inf):
         last = encode(np.array([value]), dtype)
         any_device.copy(address + stored.nbytes - last.nbytes, last.ctypes.data, last.nbytes)
-        assert not any_device.all_finite(address, dtype, len(stored))
-        assert any_device.all_finite(address, dtype, len(stored) - 1)
+        assert any_device.count_nonfinite(address, dtype, len(stored)) == 1
+        assert any_device.count_nonfinite(address, dtype, len(stored) - 1) == 0
     any_device.free(address)
 
 

@@ -13,7 +13,7 @@ from autotuned.core.plan import Task
 from autotuned.devices.registry import get_device
 from autotuned.operators.layer_norm.cuda import LayerNormFamily
 from autotuned.operators.layer_norm.problem import LayerNormProblem
-from autotuned.search.testbed import fault_of
+from autotuned.search.vetting import fault_of
 from tests.support.plans import assert_close, built_plans, rounded, run_plan
 from tests.support.problems import DTYPES
 

@@ -14,7 +14,7 @@ from autotuned.core.plan import Task
 from autotuned.devices.registry import get_device
 from autotuned.operators.max_pool.cuda import MaxPoolFamily
 from autotuned.operators.max_pool.problem import MaxPoolProblem
-from autotuned.search.testbed import fault_of
+from autotuned.search.vetting import fault_of
 from tests.support.plans import assert_close, built_plans, rounded, run_plan
 from tests.support.problems import DTYPES, random_max_pool
 

@@ -9,7 +9,7 @@ import autotuned as at
 from autotuned.core.plan import Task
 from autotuned.operators.conv.convolution import DIRECTIONS
 from autotuned.operators.conv.planar.family import PlanarFamily
-from autotuned.search.testbed import fault_of
+from autotuned.search.vetting import fault_of
 from tests.support.plans import built_plans, random_case, run_plan
 
 # One for each width of the pieces in which planes move.

@@ -22,5 +22,4 @@ def stock_afterwards():
 @pytest.fixture
 def ours_win(monkeypatch):
     """PyTorch's kernel is searched as ever, but never chosen, so that a test of ours can't pass without them."""
-    best = choice._best
-    monkeypatch.setattr(choice, "_best", lambda trials: best([t for t in trials if not t.stock] or trials))
+    monkeypatch.setattr(choice, "_clearly_beats", lambda trial, stock: True)

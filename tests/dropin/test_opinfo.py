@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import autotuned as at
-from autotuned.runtime.tuner import shut_down
+from autotuned.runtime.process import shut_down
 from tests.support.dropin import assert_alike, dropin, run_by_us
 
 OPERATORS = [f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)] + ["batch_norm", "layer_norm"]

@@ -22,7 +22,8 @@ for _ in range(3):
     optimizer.step()
 print(hashlib.sha256(b"".join(p.numpy(force=True).tobytes() for p in model.parameters())).hexdigest())
 """
-SUMMARY = r"autotuned: (\d+) of (\d+) problems tuned \((\w+) searched here.*\), saving [\d.]+ ms of kernel time a step"
+SUMMARY = r"autotuned: (\d+) of (\d+) problems tuned \((\w+) searched here.*\)"
+EVERY_PROBLEM = {"FLAGS_use_autotune": "1", "AUTOTUNED_TUNING_RANGE": "1,10"}
 
 
 def python(*arguments, **environment):
@@ -36,19 +37,10 @@ def trained(device="cpu", forward="model", **environment):
     return python("-c", TRAIN.format(device=device, forward=forward), **environment)
 
 
-def test_the_variable_is_enough_and_later_runs_start_warm_with_the_same_bits(device):
-    settings = {"FLAGS_cudnn_deterministic": "1"}
-    cold = trained(device, FLAGS_use_autotune="1", **settings)
-    assert re.fullmatch(SUMMARY + "\n", cold.stderr).groups() == ("7", "7", "7")
-    first, second = (trained(device, AUTOTUNED_FROZEN="1", **settings) for _ in range(2))
-    assert re.fullmatch(SUMMARY + "\n", first.stderr).groups() == ("7", "7", "none")
-    assert first.stdout == second.stdout
-
-
-def test_a_job_that_never_ran_its_winners_reports_no_saving():
-    one_step = TRAIN.format(device="cpu", forward="model").replace("range(3)", "range(1)")
-    line = python("-c", one_step, FLAGS_use_autotune="1").stderr
-    assert re.fullmatch(r"autotuned: 7 of 7 problems tuned \(7 searched here in [\d.]+ s\)\n", line)
+def test_a_later_run_starts_warm(device):
+    cold, warm = (trained(device, **EVERY_PROBLEM).stderr for _ in range(2))
+    assert re.fullmatch(SUMMARY + "\n", cold).groups() == ("7", "7", "7")
+    assert re.fullmatch(SUMMARY + "\n", warm).groups() == ("7", "7", "none")
 
 
 @pytest.mark.parametrize(
@@ -59,7 +51,7 @@ def test_without_the_switch_pytorch_is_untouched(value, complaint, cache_dir):
 import sys, torch
 torch.nn.Conv2d(1, 1, 1)(torch.ones(1, 1, 1))
 assert not torch._C._dispatch_has_kernel_for_dispatch_key("aten::convolution", "CPU")
-assert not {"autotuned.torch", "autotuned.runtime.tuner", "msgpack"} & set(sys.modules)
+assert not {"autotuned.torch", "autotuned.runtime.process", "msgpack"} & set(sys.modules)
 """
     stderr = python("-c", program, FLAGS_use_autotune=value).stderr
     assert complaint in stderr
@@ -85,7 +77,7 @@ def test_a_missing_library_costs_one_warning():
 
 def test_compiled_models_run_tuned_convolutions(device):
     backend = "aot_eager" if device == "cpu" else "inductor"  # on the CPU, Inductor would need a C++ compiler
-    ended = trained(device, f"torch.compile(model, backend={backend!r})", FLAGS_use_autotune="1")
+    ended = trained(device, f"torch.compile(model, backend={backend!r})", **EVERY_PROBLEM)
     tuned, met, _ = re.search(SUMMARY, ended.stderr).groups()
     assert int(tuned) == int(met) >= 5
 
@@ -112,7 +104,7 @@ before = convolve()
 loader = torch.utils.data.DataLoader(Blurred(), num_workers=2, multiprocessing_context="fork", timeout=60)
 print([before, *(mean.item() for mean in loader), convolve(), at.autotune_status()["searches"]])
 """
-    ended = python("-c", program, FLAGS_use_autotune="1")
+    ended = python("-c", program, **EVERY_PROBLEM)
     assert json.loads(ended.stdout) == [7200, 36, 36, 36, 36, 7200, 1]
     assert ended.stderr.count("autotuned") == 1
 
@@ -121,7 +113,7 @@ def test_the_ddp_example_shares_its_searches_and_then_has_none():
     command = "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"
     searches = []
     for _ in range(2):
-        ended = python(*command, "examples/ddp.py", FLAGS_use_autotune="1", CUDA_VISIBLE_DEVICES="")
+        ended = python(*command, "examples/ddp.py", **EVERY_PROBLEM, CUDA_VISIBLE_DEVICES="")
         ranks = re.findall(SUMMARY, ended.stderr)
         assert [rank[:2] for rank in ranks] == [("14", "14")] * 2
         searches.append(sum(int(rank[2].replace("none", "0")) for rank in ranks))

@@ -12,9 +12,11 @@ import torch
 import torch.nn.functional as F
 
 import autotuned as at
-from autotuned.dropin.platform import Platform
+from autotuned.dropin.platform import CPU
+from autotuned.dropin.route import CallRoute
+from autotuned.operators.batch_norm import OPERATOR
 from autotuned.operators.batch_norm import aten as batch_norm
-from autotuned.runtime.tuner import tuner
+from autotuned.runtime.process import process
 from tests.support.dropin import assert_alike, dropin, run_by_us, unsearched_kernels_of_ours
 from tests.support.kinds import ARRANGEMENTS, TorchKind
 
@@ -62,8 +64,10 @@ def test_convolutions(device, rng, monkeypatch):
         exact = passes(*(tensor if tensor is None else tensor.double() for tensor in tensors))
         wanted = [form.copy_(values) for form, values in zip(passes(*tensors), exact, strict=True)]
         with unsearched_kernels_of_ours(monkeypatch):
-            assert_alike(passes(*tensors), wanted, f"{described(*tensors)} {geometry} {mask}")
-        assert calls() - before == 2 + mask[0]
+            for runner in ("Python", "the hook"):
+                assert_alike(passes(*tensors), wanted, f"{runner}: {described(*tensors)} {geometry} {mask}")
+        # On the CPU, PyTorch runs some grouped ones group by group, which are left to it.
+        assert calls() - before == 2 * (2 + mask[0]) or (groups > 1 and device == "cpu")
 
 
 def test_batch_norms(device, rng, monkeypatch):
@@ -90,9 +94,10 @@ def test_batch_norms(device, rng, monkeypatch):
         wanted, before = passes(), calls()
         with unsearched_kernels_of_ours(monkeypatch):
             note = f"{described(x, dy, weight)} {affine=} {tracked=} {training=}"
-            assert_alike(passes(), wanted, note, tolerance=0.05 if "16" in dtype else None)
+            for runner in ("Python", "the hook"):
+                assert_alike(passes(), wanted, f"{runner}: {note}", tolerance=0.05 if "16" in dtype else None)
         taken += calls() - before
-    assert taken > 200
+    assert taken > 400
 
 
 @pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
@@ -121,17 +126,21 @@ def test_any_forward_may_be_followed_by_any_backward(device, memory_format, dtyp
 @pytest.mark.parametrize("vendor", ["cudnn", "miopen"])
 def test_the_vendors_operators_take_their_arguments_in_their_own_order(vendor, monkeypatch):
     """Neither operator exists on the CPU, so ours for them are called directly."""
-    monkeypatch.setattr(Platform, "stock", lambda platform, operator: None)
-    monkeypatch.setattr(batch_norm, "batch_norm_vendor", lambda *_: vendor)
+    monkeypatch.setattr(batch_norm, "vendor_of", lambda *_: vendor)
     monkeypatch.setattr(batch_norm, "cudnn_reserve_bytes", lambda x: 0)
-    monkeypatch.setattr("autotuned.dropin.route.stock_family", lambda operator, problem, device: None)
+    monkeypatch.setattr("autotuned.dropin.route.stock_family", lambda *_: None)
+
+    def call(translate, *arguments):
+        settings = CPU.settings(arguments)
+        return CallRoute(OPERATOR, translate(vendor, settings, *arguments), arguments, settings).run(arguments, None)
+
     x, dy, weight, bias = torch.randn(4, 3, 5), torch.randn(4, 3, 5), torch.randn(3), torch.randn(3)
-    results = batch_norm.forward_kernel(Platform(), vendor)(x, weight, bias, None, None, True, 0.1, 1e-3)
+    results = call(batch_norm.forward, x, weight, bias, None, None, True, 0.1, 1e-3)
     assert len(results) == len(getattr(aten, f"{vendor}_batch_norm").default._schema.returns)
     assert_alike(results[:3], aten.native_batch_norm(x, weight, bias, None, None, True, 0.1, 1e-3))
-    backward = batch_norm.vendor_backward_kernel(Platform(), vendor)
     wanted = aten.native_batch_norm_backward(dy, x, weight, None, None, *results[1:3], True, 1e-3, [True] * 3)
-    assert_alike(backward(x, dy, weight, None, None, *results[1:3], 1e-3, *results[3:]), wanted)
+    got = call(batch_norm.vendor_backward, x, dy, weight, None, None, *results[1:3], 1e-3, *results[3:])
+    assert_alike(got, wanted)
 
 
 BAD_CALLS = {
@@ -195,7 +204,7 @@ def test_pytorch_gets_what_we_do_not_support(call, caplog):
     assert (calls(), caplog.text) == (0, "")
 
 
-def test_threads_never_have_the_spare_workspace_at_once(device, monkeypatch):
+def test_threads_never_share_a_workspace(device, monkeypatch):
     def norms(seed):
         sizes = [(1 + (seed + turn) % 4, 64, 24, 24) for turn in range(12)]
         inputs = [(torch.arange(math.prod(size), device=device) + seed).sin().view(size) for size in sizes]
@@ -207,4 +216,4 @@ def test_threads_never_have_the_spare_workspace_at_once(device, monkeypatch):
     wanted = list(map(norms, range(4)))
     with unsearched_kernels_of_ours(monkeypatch), ThreadPoolExecutor(4) as threads:
         assert_alike(list(threads.map(norms, range(4))), wanted)
-    assert any(entry.running.workspace for entry in tuner().attended())
+    assert any(entry.running.workspace for entry in process().problems.all())

@@ -10,6 +10,7 @@ from torch.utils.checkpoint import checkpoint
 
 import autotuned as at
 import autotuned.torch
+from autotuned.runtime.process import process
 from tests.support.dropin import assert_alike, dropin, run_by_us, small_model
 
 PROBLEMS = 7  # the first convolution has no data gradient
@@ -18,6 +19,11 @@ PROBLEMS = 7  # the first convolution has no data gradient
 def batch(device):
     labels = torch.randint(3, (8,), device=device)
     return torch.randn(8, 3, 8, 8, device=device) + F.one_hot(labels, 3)[..., None, None], labels
+
+
+def search_every_problem():
+    at.set_flags({"AUTOTUNED_TUNING_RANGE": "1,10"})
+    autotuned.torch.enable()
 
 
 def loss_of(model, device="cpu"):
@@ -44,7 +50,7 @@ def train(device, steps, dtype=None):
 @pytest.mark.parametrize("dtype", [None, torch.bfloat16, torch.float16])
 def test_200_steps_follow_the_stock_loss_curve(device, dtype, ours_win):
     wanted = train(device, 200, dtype)
-    autotuned.torch.enable()
+    search_every_problem()
     got = train(device, 200, dtype)
     assert got == pytest.approx(wanted, abs=0.03 if dtype else 0.003)
     assert max(got[-20:]) < got[0] / 2
@@ -55,14 +61,14 @@ def test_200_steps_follow_the_stock_loss_curve(device, dtype, ours_win):
 
 
 def test_pytorchs_kernel_runs_until_the_steps_end_and_is_a_candidate(device):
-    autotuned.torch.enable()
+    search_every_problem()
     model = small_model().to(device)
     loss_of(model, device).backward()
     assert at.autotune_status()["searches"] == 0
     assert {name.partition("/")[0] for name in at.choices().values()} == {f"torch.{torch.__version__}"}
     torch.optim.SGD(model.parameters()).step()
     assert at.autotune_status()["searches"] == PROBLEMS
-    for entry in autotuned.runtime.tuner.tuner().attended():
+    for entry in process().problems.all():
         (stock,) = [trial for trial in entry.stored.record.trials if trial.stock]
         assert stock.rejected is None
         assert stock.time_us > 0
@@ -71,7 +77,7 @@ def test_pytorchs_kernel_runs_until_the_steps_end_and_is_a_candidate(device):
 def test_inference_searches_at_the_call(device, ours_win):
     model, (images, _) = small_model().to(device).eval(), batch(device)
     wanted = model(images).detach()
-    autotuned.torch.enable()
+    search_every_problem()
     with torch.inference_mode():
         got = model(images)
     assert_alike(got, wanted, tolerance=2e-3)
@@ -217,7 +223,7 @@ def test_pytorchs_determinism_is_part_of_the_key(device):
             F.conv2d(x, w)
         finally:
             torch.use_deterministic_algorithms(False)
-    entries = autotuned.runtime.tuner.tuner().attended()
+    entries = process().problems.all()
     assert [entry.stored.record.key.deterministic for entry in entries] == [False, True]
 
 
@@ -228,10 +234,15 @@ def test_a_disabled_vendor_library_leaves_all_to_pytorch(device):
     assert at.choices() == {}
 
 
-def test_a_miss_in_frozen_mode_raises():
+def test_a_miss_in_frozen_mode_raises_unless_the_operator_has_no_record_at_all():
+    x, w = torch.randn(2, 4, 8, 8), torch.randn(4, 4, 3, 3)
+    with dropin():
+        F.conv2d(x, w)
     at.set_flags({"AUTOTUNED_FROZEN": True})
-    with dropin(search=False), pytest.raises(at.CacheMiss):
-        loss_of(small_model())
+    with dropin(search=False):
+        F.batch_norm(F.conv2d(x, w), None, None, training=True)
+        with pytest.raises(at.CacheMiss):
+            F.conv2d(x, w, padding=1)
 
 
 @pytest.mark.filterwarnings("ignore:`torch.jit.trace")

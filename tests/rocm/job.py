@@ -11,7 +11,7 @@ import autotuned as at
 from autotuned.base.layout import dense_strides
 from autotuned.core.device import host_array
 from autotuned.devices.registry import get_device
-from autotuned.runtime import tuner
+from autotuned.runtime import process
 from tests.support import reference
 
 CONV = at.ConvProblem(input=(2, 4, 9, 9), weight=(6, 4, 3, 3), padding=1, bias=True, activation="relu")
@@ -80,7 +80,7 @@ def main():
             answers.append(globals()[name](handle))
     print(json.dumps(answers))
     # With the plans gone, whatever the double still counts has leaked.
-    tuner.shut_down()
+    process.shut_down()
     gc.collect()
 
 

@@ -4,13 +4,13 @@ import pytest
 
 import autotuned as at
 from autotuned import TuningPolicy
-from autotuned.runtime.tuner import shut_down, tuner
+from autotuned.runtime.process import process, shut_down
 from tests.support.calls import convolve, operands, problem, searches
 
 
 def stored():
-    (entry,) = tuner().attended()
-    return tuner().client.lookup(entry.subject.key)
+    (entry,) = process().problems.all()
+    return process().client.lookup(entry.subject.key)
 
 
 def as_a_later_process():

@@ -5,7 +5,7 @@ import pytest
 
 import autotuned as at
 from autotuned.cache.admin import Admin
-from autotuned.runtime import tuner
+from autotuned.runtime import process, reporter, scheduler
 from tests.support import programs
 from tests.support.calls import convolve, searches
 
@@ -44,7 +44,7 @@ def test_training_searches_at_the_end_of_the_step():
     assert searches() == 1
 
 
-@pytest.mark.parametrize(("flag", "expected"), [("FLAGS_cudnn_deterministic", 1), ("FLAGS_use_autotune", 0)])
+@pytest.mark.parametrize(("flag", "expected"), [("AUTOTUNED_HOOK", 1), ("FLAGS_use_autotune", 0)])
 def test_a_flag_that_changes_within_a_step_cancels_its_searches_only_if_it_allowed_them(flag, expected):
     at.set_flags({"FLAGS_use_autotune": True, flag: True})
     at.step()
@@ -58,7 +58,7 @@ def test_a_queue_that_sees_no_step_is_searched_at_the_call(monkeypatch):
     at.set_flags({"FLAGS_use_autotune": True})
     at.step()
     convolve()
-    monkeypatch.setattr(tuner, "_STEP_OVERDUE_S", 0)
+    monkeypatch.setattr(scheduler, "_STEP_OVERDUE_S", 0)
     convolve()
     assert searches() == 1
 
@@ -149,10 +149,10 @@ def test_short_steps_share_a_report_and_none_is_lost(monkeypatch):
         with Admin() as admin:
             return [step for job in admin.statistics() for step in job.usage.steps]
 
-    monkeypatch.setattr(tuner, "_REPORT_INTERVAL_S", 1e6)
+    monkeypatch.setattr(reporter, "_REPORT_INTERVAL_S", 1e6)
     for may_defer in (True, True, False, True, True):
         at.conv(np.ones((1, 1, 3), "float32"), np.ones((1, 1, 3), "float32"))
-        tuner.tuner().step(may_defer)
+        process.process().step(may_defer)
     assert reported_steps() == [0, 1, 2]
-    tuner.shut_down()
+    process.shut_down()
     assert reported_steps() == [0, 1, 2, 3, 4]

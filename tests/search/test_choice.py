@@ -56,6 +56,15 @@ def test_the_frameworks_kernel_is_left_only_for_more_than_the_added_host_time():
     assert names(rank(stored([stock], bans=frozenset({"torch/stock"})))) == ["torch/stock"]
 
 
+def test_the_frameworks_kernel_is_left_only_for_a_clear_gain():
+    def winner(time_us, spread_us=0.0, host_us=10.0):
+        stock = Trial("torch/stock", 100.0, host_us=10.0, stock=True)
+        return rank(stored([stock, Trial("a/b", time_us, spread_us, host_us)]))[0].name
+
+    assert {winner(98.0), winner(90.0, spread_us=6.0), winner(103.0, host_us=2.0)} == {"torch/stock"}
+    assert {winner(95.0), winner(100.0, host_us=5.0)} == {"a/b"}
+
+
 def test_many_launches_must_gain_more_where_the_host_is_the_limit():
     def winner(scale):
         trials = [Trial("a/one", 8.0 * scale, host_us=8.0), Trial("b/three", 6.0 * scale, host_us=20.0)]
@@ -65,22 +74,21 @@ def test_many_launches_must_gain_more_where_the_host_is_the_limit():
 
 
 def test_the_hosts_time_never_buys_a_kernel_slower_than_the_heuristics():
-    def winner(held, pin=None, stock_us=12.0):
+    def winner(pin=None, stock_us=20.0):
         stock = Trial("torch/stock", stock_us, host_us=12.0, stock=True)
         trials = (Trial("a/one", 8.0, host_us=8.0), Trial("b/three", 6.0, host_us=20.0), stock)
-        record = Record(Key("g", {}, "device", "library"), trials=trials, heuristic="b/three", held_to_heuristic=held)
+        record = Record(Key("g", {}, "device", "library"), trials=trials, heuristic="b/three")
         return rank(Stored(decode_record(encode_record(record)), 1, pin))[0].name
 
-    assert winner(held=True) == "b/three"
-    assert winner(held=True, pin="a/one") == "a/one"
-    assert winner(held=True, stock_us=5.0) == "torch/stock"
-    assert winner(held=False) == "a/one"
+    assert winner() == "b/three"
+    assert winner(pin="a/one") == "a/one"
+    assert winner(stock_us=5.0) == "torch/stock"
 
 
 def test_another_family_must_keep_up_with_the_best_of_the_heuristics():
     def winner(frugal):
         trials = (Trial("a/first", 9.0, host_us=20.0), Trial("a/best", 6.0, host_us=20.0), Trial(frugal, 8.0))
-        record = Record(Key("g", {}, "device", "library"), trials=trials, heuristic="a/first", held_to_heuristic=True)
+        record = Record(Key("g", {}, "device", "library"), trials=trials, heuristic="a/first")
         return rank(Stored(record, 1))[0].name
 
     assert (winner("a/frugal"), winner("b/frugal")) == ("a/frugal", "a/best")

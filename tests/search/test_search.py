@@ -16,8 +16,8 @@ from autotuned.devices.registry import get_device
 from autotuned.operators.conv import OPERATOR
 from autotuned.operators.conv.convolution import Convolution
 from autotuned.operators.conv.cpu import convolve as convolve_in_numpy
+from autotuned.runtime.process import process, shut_down
 from autotuned.runtime.tensors.frameworks import Framework
-from autotuned.runtime.tuner import shut_down, tuner
 from tests.support import programs
 from tests.support.calls import convolve, operands, problem, searches
 
@@ -92,7 +92,7 @@ def offer(monkeypatch):
 
 
 def record():
-    return tuner().client.lookup(key_for(OPERATOR, problem(), get_device("cpu"))).record
+    return process().client.lookup(key_for(OPERATOR, problem(), get_device("cpu"))).record
 
 
 def choice():
@@ -124,11 +124,14 @@ def test_each_fault_is_rejected_with_its_reason(offer):
         assert reason is None or reason in reasons[f"f/{name}"]
 
 
-def test_nothing_is_stored_when_nothing_passes(offer):
+def test_a_rejected_heuristic_runs_in_no_process_again(offer):
     offer(Offer("f", skips=FAULTS["skips"][:1]))
     with pytest.raises(at.BackendError, match=r"f/skips: left elements"):
         at.Handle("cpu").find(problem())
-    assert record() is None
+    for _ in ("this process", "a later one"):
+        with pytest.raises(at.BackendError):
+            convolve()
+        offer(Offer("f", skips=FAULTS["skips"][:1]))
 
 
 def test_a_starved_search_does_not_stick_and_only_what_is_new_is_timed(offer):
@@ -136,10 +139,11 @@ def test_a_starved_search_does_not_stick_and_only_what_is_new_is_timed(offer):
     at.set_flags({"FLAGS_use_autotune": True, "FLAGS_conv_workspace_size_limit": 1})
     assert choice() == "f/middling"
     assert record().coverage.workspace_limit < 2 * MIB
-    family = offer(sized())
+    slow = next(trial for trial in record().trials if trial.name == "f/slow")
+    offer(sized())
     at.set_flags({"FLAGS_conv_workspace_size_limit": -1})
     assert choice() == "f/fast"
-    assert "slow" not in family.built
+    assert next(trial for trial in record().trials if trial.name == "f/slow") == slow
     assert (record().coverage.workspace_limit, len(record().trials)) == (UNLIMITED, 3)
     at.set_flags({"FLAGS_conv_workspace_size_limit": 0})
     assert (choice(), searches()) == ("f/slow", 1)
@@ -192,7 +196,7 @@ def test_the_workspace_size_is_asked_for_again_at_load(offer):
     handle = at.Handle("cpu")
     size = handle.find(problem())[0].workspace
     trials = tuple(dataclasses.replace(trial, workspace=min(trial.workspace, 16)) for trial in record().trials)
-    tuner().client.submit(dataclasses.replace(record(), generation=2, trials=trials))
+    process().client.submit(dataclasses.replace(record(), generation=2, trials=trials))
     offer(sized())
     assert handle.workspace_size(problem()) == size
     with pytest.raises(ValueError, match="workspace has 144 bytes"):

@@ -1,5 +1,6 @@
 """The race's arithmetic, on a clock that reports what each run returns."""
 
+import itertools
 import types
 
 import pytest
@@ -8,7 +9,7 @@ from autotuned.search.timing import Race
 
 
 def times_after(first, *elsewhere):
-    race = Race(types.SimpleNamespace(time=lambda runs, calls: [(run(), 1.0) for run in runs]))
+    race = Race(types.SimpleNamespace(time=lambda runs, calls: [(run(), 1.0) for run in runs], waiting_s=float))
     for name, time_us in enumerate(first):
         race.enter(name, lambda time_us=time_us: time_us)
     race.finish((), lambda: None)
@@ -27,3 +28,14 @@ def test_a_clock_that_slows_all_finalists_does_not_let_a_loser_pass_them():
 
 def test_one_that_the_finalists_losses_put_ahead_is_varied_too():
     assert times_after((36, 37, 38.5), (39, 37, 41), (36, 39.9, 38.5)) == [39, 39.9, 41]
+
+
+@pytest.mark.parametrize("busy_for", [0, 1, 2])
+def test_a_race_on_a_busy_machine_is_run_again_and_then_says_so(busy_for):
+    waits = itertools.accumulate([0, 60 * (busy_for > 0), 0, 60 * (busy_for > 1)])
+    times = types.SimpleNamespace(time=lambda runs, calls: [(run(), 1.0) for run in runs], waiting_s=waits.__next__)
+    race = Race(times)
+    race.enter("one", lambda: 100.0)
+    race.finish((), lambda: None)
+    assert len(list(waits)) == (0 if busy_for else 2)
+    assert race.disturbed == (race.lanes["one"].spread_us > 0) == (busy_for == 2)

@@ -7,9 +7,7 @@ from torch import nn
 
 import autotuned as at
 import autotuned.torch
-from autotuned.base.layout import same_memory
-from autotuned.runtime.state import Entry
-from autotuned.runtime.tuner import tuner
+from autotuned.runtime.process import SIGHTINGS, Process, process
 
 TOLERANCE = {torch.float64: 1e-9, torch.float32: 2e-4, torch.float16: 8e-3, torch.bfloat16: 5e-2}
 
@@ -28,19 +26,21 @@ def dropin(search=True):
 @contextlib.contextmanager
 def unsearched_kernels_of_ours(monkeypatch):
     """Our heuristic choice runs where PyTorch's kernel would: thousands of problems, and no search."""
-    with monkeypatch.context() as patch, dropin(search=False):
-        patch.setattr("autotuned.dropin.route.stock_family", lambda operator, problem, device: None)
-        yield
+    with monkeypatch.context() as patch:
+        patch.setattr("autotuned.dropin.route.stock_family", lambda *_: None)
+        patch.setattr(Process, "_set_wakes", lambda _: setattr(SIGHTINGS, "wakes_on_new", True))
+        with dropin(search=False):
+            process().policy_changed()
+            yield
 
 
 def run_by_us():
     """The problems, as text, for which a kernel of ours runs."""
-    entries = [entry for entry in tuner().attended() if isinstance(entry, Entry)]
-    return {str(entry.subject) for entry in entries if entry.running and entry.running.run}
+    return {str(state.subject) for state in process().problems.all() if state.running and state.running.run}
 
 
 def assert_alike(got, wanted, note="", tolerance=None):
-    """The same shape, dtype and strides (axes of size 1 apart), and values that differ by rounding."""
+    """The same shape, dtype and strides, and values that differ by rounding."""
     if isinstance(wanted, tuple | list):
         for pair in zip(got, wanted, strict=True):
             assert_alike(*pair, note, tolerance)
@@ -48,7 +48,7 @@ def assert_alike(got, wanted, note="", tolerance=None):
         assert got is None, note
     else:
         assert (got.shape, got.dtype, got.device) == (wanted.shape, wanted.dtype, wanted.device), note
-        assert same_memory(got.shape, got.stride(), wanted.stride()), note
+        assert got.stride() == wanted.stride() or not wanted.numel(), note
         if wanted.numel():
             scale = wanted.abs().max().double() + 1
             assert (got.double() - wanted.double()).abs().max() <= (tolerance or TOLERANCE[wanted.dtype]) * scale, note

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import autotuned as at
-from autotuned.runtime.tuner import tuner
+from autotuned.runtime.process import process
 from tests.support import programs
 from tests.support.calls import searches
 
@@ -33,7 +33,7 @@ def choice():
 
 
 def reasons():
-    (entry,) = tuner().attended()
+    (entry,) = process().problems.all()
     return {trial.name: trial.rejected for trial in entry.stored.record.trials}
 
 
@@ -42,7 +42,7 @@ def test_the_fastest_config_is_found_once_and_counted_in_its_group():
     for _ in range(3):
         assert (tuned(X) == 2 * X).all()
     assert (choice(), searches(), tuned.__name__) == ("config/delay=0.0", 1, "double")
-    counters = tuner().ledger.counters["double"]
+    counters = process().ledger.counters["double"]
     assert (counters.hits, counters.misses, counters.tuned) == (2, 1, 3)
 
 

@@ -103,12 +103,15 @@ class CpuDevice(Device):
             times.append(((time.perf_counter_ns() - start) / 1000 / calls, 0.0))
         return times
 
-    def all_finite(self, address: int, dtype: str, count: int) -> bool:
+    def waiting_s(self) -> float:
+        return host.waiting_s()
+
+    def count_nonfinite(self, address: int, dtype: str, count: int) -> int:
         stored = host_array(address, dtype, (count,), (1,))
         parts = (stored[start : start + _SCAN_ELEMENTS] for start in range(0, count, _SCAN_ELEMENTS))
         if dtype in _EXPONENT_BITS:
-            return all((part.view(np.uint16) & 0x7FFF).max() < _EXPONENT_BITS[dtype] for part in parts)
-        return all(np.isfinite(part).all() for part in parts)
+            return sum(int(np.count_nonzero(part.view(np.uint16) & 0x7FFF >= _EXPONENT_BITS[dtype])) for part in parts)
+        return count - sum(int(np.count_nonzero(np.isfinite(part))) for part in parts)
 
     def gather(self, address: int, dtype: str, offsets: Array) -> Array:
         return host_array(address, dtype, (int(offsets.max(initial=0)) + 1,), (1,)).take(offsets)

@@ -40,6 +40,12 @@ def processors() -> int:
     return len(os.sched_getaffinity(0))
 
 
+def waiting_s() -> float:
+    """How long the calling thread has been ready to run while the processors ran something else."""
+    counts = _read(Path("/proc/thread-self/schedstat")).split()
+    return int(counts[1]) / 1e9 if counts else 0.0
+
+
 def instruction_set() -> str:
     flags = _cpu_info("flags|Features").split()
     return next((name for name in _VECTOR_EXTENSIONS if name in flags), platform.machine())

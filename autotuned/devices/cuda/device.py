@@ -30,6 +30,8 @@ def open_device(ordinal: int) -> Device:
 class CudaDevice(Device):
     """Makes no context until one is needed, so that listing the GPUs takes no memory on them."""
 
+    builds_in_background = True
+
     def __init__(self, ordinal: int) -> None:
         self._driver = libraries.driver()
         self.name = f"cuda:{ordinal}"
@@ -70,7 +72,7 @@ class CudaDevice(Device):
 
     @cached_property
     def _probes(self) -> Probes:
-        return Probes(self.context, self.modules, self.processors)
+        return Probes(self.context, self.modules, self.processors, self.most_shared_bytes)
 
     def describe(self) -> dict[str, str]:
         major, minor = divmod(self._driver.version() // 10, 100)
@@ -107,6 +109,10 @@ class CudaDevice(Device):
     def time(self, runs: Sequence[Callable[[], object]], calls: int) -> list[tuple[float, float]]:
         return self._probes.time(runs, calls)
 
+    @property
+    def capture_query(self) -> int:  # type: ignore[override]
+        return self.context.capture_query
+
     def is_capturing(self, stream: int) -> bool:
         return self.context.is_capturing(stream)
 
@@ -118,8 +124,11 @@ class CudaDevice(Device):
         finally:
             self._driver.exchange_capture_mode(mode)
 
-    def all_finite(self, address: int, dtype: str, count: int) -> bool:
-        return self._probes.all_finite(address, dtype, count)
+    def needs_whole_chip(self, run: Callable[[], object], time_us: float) -> bool:
+        return self._probes.needs_whole_chip(run, time_us)
+
+    def count_nonfinite(self, address: int, dtype: str, count: int) -> int:
+        return self._probes.count_nonfinite(address, dtype, count)
 
     def gather(self, address: int, dtype: str, offsets: Array) -> Array:
         return self._probes.gather(address, dtype, offsets)

@@ -10,8 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from autotuned._native import cuda, nvrtc
-from autotuned._native.steps import Steps
+from autotuned._native import cuda, nvrtc, sequence
 from autotuned.core.plan import Artifacts, unpack_artifact
 from autotuned.devices.cuda import abi
 from autotuned.devices.cuda.libraries import nvidia_library
@@ -100,11 +99,9 @@ class Module:
         block: Sequence[int],
         arguments: Sequence[Argument],
         shared_bytes: int = 0,
-        cooperative: bool = False,
     ) -> cuda.Launch:
-        """The blocks of a cooperative launch all run at once, so they may wait for each other."""
         function, grid, block = self._function(kernel, shared_bytes), [*grid, 1, 1][:3], [*block, 1, 1][:3]
-        return cuda.Launch(self._context, function, grid, block, shared_bytes, arguments, cooperative)
+        return cuda.Launch(self._context, function, grid, block, shared_bytes, arguments)
 
     def resident_blocks(self, kernel: str, threads: int, shared_bytes: int = 0) -> int:
         """How many blocks one multiprocessor holds at once."""
@@ -150,7 +147,7 @@ class KernelPlan:
 
     def __init__(self, module: Module, launches: Sequence[cuda.Launch], workspace: int = 0) -> None:
         self.workspace = workspace
-        self.run = Steps((launch.run, ()) for launch in launches).run
+        self.run = sequence.Sequence((launch.run, ()) for launch in launches).run
         self._module = module
 
     def artifacts(self) -> Artifacts:

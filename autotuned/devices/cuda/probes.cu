@@ -6,15 +6,25 @@ extern "C" __global__ void spin(i64 cycles) {
     while (clock64() - start < cycles) {}
 }
 
+// Stands in for a collective: each block fills a multiprocessor, says that it has arrived, and stays until the host
+// releases it. `signals` lie in the host's memory. It leaves by itself in the end, in case the host is waiting for it.
+extern "C" __global__ void __launch_bounds__(1024) occupy(volatile int* signals, i64 cycles) {
+    if (threadIdx.x == 0) {
+        signals[1 + blockIdx.x] = 1;
+        __threadfence_system();
+        for (i64 start = clock64(); !signals[0] && clock64() - start < cycles;) {}
+    }
+    __syncthreads();
+}
+
 // A value is infinite or NaN when its exponent is all ones, and the exponent lies in its last 16 bits.
-extern "C" __global__ void find_nonfinite(const unsigned short* data, const i64* request, int* found) {
+extern "C" __global__ void count_nonfinite(const unsigned short* data, const i64* request, unsigned long long* total) {
     i64 count = request[0], step = request[1];
-    unsigned exponent = request[2];
-    bool any = false;
+    unsigned exponent = request[2], found = 0;
 #pragma unroll 8
     for (i64 i = (i64)blockIdx.x * blockDim.x + threadIdx.x; i < count; i += (i64)gridDim.x * blockDim.x)
-        any |= (data[i * step + step - 1] & exponent) == exponent;
-    if (any) *found = 1;
+        found += (data[i * step + step - 1] & exponent) == exponent;
+    if (found) atomicAdd(total, (unsigned long long)found);
 }
 
 extern "C" __global__ void gather(const unsigned short* data, const i64* request, unsigned short* picked) {

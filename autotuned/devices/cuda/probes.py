@@ -1,5 +1,6 @@
 """Timing and output checks that run on the GPU."""
 
+import ctypes
 import threading
 import time
 import weakref
@@ -18,14 +19,16 @@ _MAILBOX_BYTES = 8 * (_MOST_PICKS + 2)
 _CYCLES_A_SECOND = 2e9
 _UNKNOWN_HOST_S = 100e-6  # more than the host takes to launch any one candidate
 _EVENTS_HOST_S = 40e-6
+_SHARE_HELD = 4  # NCCL's kernels take up to 32 of an H100's 132 multiprocessors
+_SHORT_WAIT_S, _LONG_WAIT_S = 0.001, 0.02
 
 
 class Probes:
-    def __init__(self, context: Context, modules: Modules, processors: int) -> None:
+    def __init__(self, context: Context, modules: Modules, processors: int, most_shared_bytes: int) -> None:
         self._context = context
         self._module = modules.load(SOURCE, {})
         arguments = [pointer(0), pointer(1), pointer(2)]
-        self._find_nonfinite = self._module.launch("find_nonfinite", [8 * processors], [256], arguments)
+        self._count = self._module.launch("count_nonfinite", [8 * processors], [256], arguments)
         self._gather = self._module.launch("gather", [1], [256], arguments)
         self._request = context.allocate(2 * _MAILBOX_BYTES)
         self._reply = self._request + _MAILBOX_BYTES
@@ -33,6 +36,12 @@ class Probes:
         self._spin = self._module.launch("spin", [1], [1], [pointer(0)])
         self._least_host_s = weakref.WeakKeyDictionary[Callable[[], object], float]()
         self._lock = threading.Lock()
+        held = max(1, processors // _SHARE_HELD)
+        self._occupy = self._module.launch("occupy", [held], [1024], [pointer(0), pointer(1)], most_shared_bytes)
+        self._signals = np.ctypeslib.as_array(
+            (ctypes.c_int * (1 + held)).from_address(context.allocate_on_host(4 + 4 * held))
+        )
+        self._side_stream = context.create_stream()
 
     def time(self, runs: Sequence[Callable[[], object]], calls: int) -> list[tuple[float, float]]:
         """The device spins while the host queues each run's calls, so that no gap between launches is timed."""
@@ -56,12 +65,40 @@ class Probes:
                 for pair, seconds in zip(events, host_seconds, strict=True)
             ]
 
-    def all_finite(self, address: int, dtype: str, count: int) -> bool:
+    def needs_whole_chip(self, run: Callable[[], object], time_us: float) -> bool:
+        """A kernel that merely has fewer multiprocessors takes a third longer, or twice as long if it is persistent.
+
+        A suspect gets a second, longer try. If even a tiny kernel is held up, the GPU is serving another process.
+        """
+        allowed_s = 4e-6 * time_us
+        with self._lock:
+            return (
+                self._is_held_up(run, allowed_s + _SHORT_WAIT_S)
+                and self._is_held_up(run, allowed_s + _LONG_WAIT_S)
+                and not self._is_held_up(lambda: self._spin.run((0,), 0, 0, ()), _LONG_WAIT_S)
+            )
+
+    def _is_held_up(self, run: Callable[[], object], patience_s: float) -> bool:
+        self._context.synchronize()
+        self._signals[:] = 0
+        most_cycles = int(2 * (patience_s + _LONG_WAIT_S) * _CYCLES_A_SECOND)
+        self._occupy.run((self._signals.ctypes.data, most_cycles), 0, self._side_stream, ())
+        try:
+            if not _comes_true(self._signals[1:].all, _LONG_WAIT_S):
+                return False
+            run()
+            return not _comes_true(self._context.is_idle, patience_s)
+        finally:
+            self._signals[0] = 1
+            self._context.synchronize(self._side_stream)
+            self._context.synchronize()
+
+    def count_nonfinite(self, address: int, dtype: str, count: int) -> int:
         with self._lock:
             self._send([count, ITEMSIZE[dtype] // 2, _EXPONENT_BITS[dtype]])
-            self._context.fill(self._reply, 0, 4)
-            self._find_nonfinite.run((address, self._request, self._reply), 0, 0, ())
-            return not self._receive(np.empty(1, np.int32))[0]
+            self._context.fill(self._reply, 0, 8)
+            self._count.run((address, self._request, self._reply), 0, 0, ())
+            return int(self._receive(np.empty(1, np.int64))[0])
 
     def gather(self, address: int, dtype: str, offsets: Array) -> Array:
         picked = np.empty(len(offsets), STORAGE[dtype])
@@ -80,3 +117,12 @@ class Probes:
     def _receive(self, into: Array) -> Array:
         self._context.copy(into.ctypes.data, self._reply, into.nbytes)
         return into
+
+
+def _comes_true(condition: Callable[[], object], within_s: float) -> bool:
+    """It looks once more after the deadline, so that a pause of this thread can't decide the answer."""
+    deadline = time.monotonic() + within_s
+    while time.monotonic() < deadline:
+        if condition():
+            return True
+    return bool(condition())

@@ -41,7 +41,7 @@ def _forward(problem: BatchNormProblem, tensors: Mapping[str, Array], momentum: 
                 tensors[name][:] = (1 - momentum) * tensors[name] + momentum * batch
     else:
         tensors["mean"][:], variance = tensors["running_mean"], tensors["running_var"]
-    tensors["inv_std"][:] = 1 / np.sqrt(variance + eps)
+    tensors["inv_std"][:] = np.where(bool(problem.training) & (variance + eps == 0), 0, 1 / np.sqrt(variance + eps))
     factor = along_channels(tensors["inv_std"] * tensors.get("weight", 1), x.ndim)
     for box in channel_boxes(x):
         values = decode(x[box], dtype) - centre

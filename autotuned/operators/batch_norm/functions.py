@@ -3,12 +3,13 @@
 from typing import Any
 
 from autotuned.base import validate
+from autotuned.base.dtypes import NEGLIGIBLE
 from autotuned.base.errors import ArgumentError
 from autotuned.operators.batch_norm import OPERATOR
 from autotuned.operators.batch_norm.problem import BatchNormProblem
+from autotuned.runtime.process import TABLE
 from autotuned.runtime.routing import ProblemRoute, Tensors
 from autotuned.runtime.tensors.view import view_of
-from autotuned.runtime.tuner import TABLE
 
 
 def batch_norm(
@@ -26,8 +27,8 @@ def batch_norm(
 
     Training uses the batch's statistics, and updates the running ones in place unless they are None.
     """
-    tensors = (x, running_mean, running_var, weight, bias)
-    results: tuple[Any, Any, Any] = TABLE.call(_route_forward, tensors, (training,), _scalars(momentum, eps))
+    tensors, scalars = (x, running_mean, running_var, weight, bias), _scalars(momentum, eps)
+    results: tuple[Any, Any, Any] = TABLE.call(_route_forward, tensors, (training, scalars[1]), scalars)
     return results
 
 
@@ -59,7 +60,9 @@ def _route_forward(tensors: Tensors, options: tuple[Any, ...]) -> ProblemRoute:
     x, running_mean, running_var, weight, bias = tensors
     running_stats = running_mean is not None or running_var is not None
     problem = _problem(x, options[0], weight=weight is not None, bias=bias is not None, running_stats=running_stats)
-    return ProblemRoute(OPERATOR, problem, problem.arguments, tensors)
+    # The first choice gives constant data the right result, which a vendor's winner may not where eps is lost.
+    untimed = options[1] < NEGLIGIBLE and view_of("x", x).device != "cpu"
+    return ProblemRoute(OPERATOR, problem, problem.arguments, tensors, untimed=untimed)
 
 
 def _route_backward(tensors: Tensors, options: tuple[Any, ...]) -> ProblemRoute:

@@ -3,12 +3,9 @@
 // It sums its elements front to back and writes their results back to front, so that the second pass starts on what
 // is nearest: registers, then L2, and at the far end what it held in shared memory. A tile of one part needs one
 // launch. Otherwise each part leaves its sums in the workspace, and every block merges its tile's, always in the same
-// order: in a second launch, or after a barrier in a cooperative one. The latter may take a few tiles at a time, so
-// few that they stay on the chip between the passes.
+// order, in a second launch. No block waits for another, so the kernels run well beside a collective.
 
 #include "schedule.cuh"
-#include "barrier.cuh"
-#include "caching.cuh"
 #include "passes.cuh"
 #include "walks.cuh"
 
@@ -49,6 +46,10 @@ INLINE Sums merge_by_channel(const Sums* entries, int length, int pitch, int run
     return own;
 }
 
+// Frees the line in L2 for data that is yet to be read again. A lone element's sector may be another warp's too.
+INLINE uint4 read_last(const uint4* address) { return __ldcs(address); }
+INLINE T read_last(const T* address) { return *address; }
+
 extern __shared__ uint4 shared[];
 
 template <class Walk, class Pass>
@@ -80,11 +81,7 @@ INLINE void run_tile(const Pass& pass, const Schedule& s, typename Pass::Sums* p
             int items = min(DEPTH, walk.items - index * DEPTH);
             // Reading the last item again, rather than branching around a load, keeps them all in flight together.
             auto place = [&](int item, int input) { return source(input, index * DEPTH + min(item, items - 1)); };
-            if (index >= s.cached_from && index < s.cached_to) {
-                UNROLLED(item, DEPTH) UNROLLED(i, INPUTS) batch[item][i] = *place(item, i);
-            } else {
-                UNROLLED(item, DEPTH) UNROLLED(i, INPUTS) batch[item][i] = read_last(place(item, i));
-            }
+            UNROLLED(item, DEPTH) UNROLLED(i, INPUTS) batch[item][i] = *place(item, i);
             Pass::add(sums, batch, items);
             if (index < s.held) UNROLLED(item, DEPTH) UNROLLED(i, INPUTS) *held_at(index, item, i) = batch[item][i];
         }
@@ -94,13 +91,6 @@ INLINE void run_tile(const Pass& pass, const Schedule& s, typename Pass::Sums* p
             if constexpr (LANES == 1) Pass::add(sums, elements, 1);
         });
         UNROLLED(lane, LANES) scratch[threadIdx.x * LANES + lane] = sums[lane];
-        if (tile + gridDim.x < s.tiles) {
-            // Gives memory something to do while the sums are merged.
-            Walk next(s, tile + gridDim.x, part);
-#pragma unroll 1
-            for (int item = 0; item < min(DEPTH, next.items); ++item)
-                UNROLLED(i, INPUTS) prefetch(pass.inputs[i] + next.offset(s, item));
-        }
         __syncthreads();
     } else if (last >= 0) {
         UNROLLED(item, DEPTH) UNROLLED(i, INPUTS)
@@ -108,16 +98,15 @@ INLINE void run_tile(const Pass& pass, const Schedule& s, typename Pass::Sums* p
     }
 
     Sums total = {};
-    // The block's lanes are merged and then the tile's parts. A loop, so that the merging is compiled once.
-#pragma unroll 1
-    for (bool lanes = s.sums; lanes || partial_sums; lanes = false) {
-        int length = lanes ? Walk::lane_count(s) / s.tile_channels : gridDim.y, run = lanes ? Walk::lane_run(s) : 1;
-        int pitch = lanes ? s.tile_channels * run : s.channels;
-        total = merge_by_channel(lanes ? scratch : partial_sums + first_channel, length, pitch, run, present, scratch);
-        if (!lanes || !partial_sums) break;
+    if (s.sums || partial_sums) {
+        // The launch that sums merges the block's lanes, and a second launch merges the tile's parts.
+        int length = s.sums ? Walk::lane_count(s) / s.tile_channels : gridDim.y, run = s.sums ? Walk::lane_run(s) : 1;
+        int pitch = s.sums ? s.tile_channels * run : s.channels;
+        total = merge_by_channel(s.sums ? scratch : partial_sums + first_channel, length, pitch, run, present, scratch);
+    }
+    if (!s.writes) {
         if (threadIdx.x < present) partial_sums[part * s.channels + first_channel + threadIdx.x] = total;
-        if (!s.writes) return;
-        wait_for_all_blocks();
+        return;
     }
 
     Line *tile_lines = (Line*)scratch, lines[LANES];
@@ -126,7 +115,6 @@ INLINE void run_tile(const Pass& pass, const Schedule& s, typename Pass::Sums* p
     __syncthreads();
     walk.lane_channels(s, channels);
     UNROLLED(lane, LANES) lines[lane] = tile_lines[min(channels[lane], present - 1)];
-    if (tile + gridDim.x < s.tiles) __syncthreads();  // before the next tile's sums overwrite the lines
 #pragma unroll 1
     for (int index = last; index >= 0;) {
         UNROLLED(item, DEPTH) if (index * DEPTH + item < walk.items) {
@@ -135,8 +123,7 @@ INLINE void run_tile(const Pass& pass, const Schedule& s, typename Pass::Sums* p
             UNROLLED(i, WIDTH<Bits>) x[i] = Pass::result(s, lines[i * LANES / WIDTH<Bits>], first[i], x[i]);
             Bits bits, *target = (Bits*)(pass.output + walk.offset(s, index * DEPTH + item));
             pack(bits, x);
-            if (index >= s.streamed_from) write_past(target, bits);
-            else write(target, bits);
+            write(target, bits);
         }
         if (--index >= s.held) {
             UNROLLED(item, DEPTH) UNROLLED(i, INPUTS) batch[item][i] = read_last(source(i, index * DEPTH + item));
@@ -150,22 +137,17 @@ INLINE void run_tile(const Pass& pass, const Schedule& s, typename Pass::Sums* p
     });
 }
 
-// Only a cooperative launch has fewer blocks across than there are tiles.
+// A second launch takes the blocks in reverse, so that it starts on what the first left in L2.
 template <class Walk, class Pass>
 INLINE void run(const Pass& pass, const Schedule& s, typename Pass::Sums* partial_sums) {
-    unsigned across = s.sums ? blockIdx.x : gridDim.x - 1 - blockIdx.x;
-    int part = s.sums ? blockIdx.y : gridDim.y - 1 - blockIdx.y;
-#pragma unroll 1
-    for (unsigned first = 0; first < s.tiles; first += gridDim.x) {
-        if (first + across < s.tiles) run_tile<Walk>(pass, s, partial_sums, first + across, part);
-        else wait_for_all_blocks();
-    }
+    unsigned tile = s.sums ? blockIdx.x : gridDim.x - 1 - blockIdx.x;
+    run_tile<Walk>(pass, s, partial_sums, tile, s.sums ? blockIdx.y : gridDim.y - 1 - blockIdx.y);
 }
 
 extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1) forward(
     const T* x, Acc* running_mean, Acc* running_var, const Acc* weight, const Acc* bias, T* y, Acc* mean, Acc* inv_std,
     Forward::Sums* partial_sums, Schedule schedule, double momentum, double eps) {
-    Forward pass{{x}, y, running_mean, running_var, weight, bias, mean, inv_std, Acc(momentum), Acc(eps)};
+    Forward pass{{x}, y, running_mean, running_var, weight, bias, mean, inv_std, Acc(momentum), eps};
     run<WALK>(pass, schedule, partial_sums);
 }
 

@@ -13,7 +13,8 @@ struct Forward {
     Acc *running_mean, *running_var;
     const Acc *weight, *bias;
     Acc *mean, *inv_std;
-    Acc momentum, eps;
+    Acc momentum;
+    double eps;
 
     struct Given { Acc weight, bias, mean, variance; };
     struct Sums {
@@ -59,7 +60,9 @@ struct Forward {
     INLINE Line conclude(const Schedule& s, i64 c, const Given& given, const Sums& sums, bool publishes) const {
         Acc squares = sums.squares < 0 ? 0 : sums.squares;
         Acc centre = s.training ? sums.mean : given.mean;
-        Acc inverse = 1 / sqrt((s.training ? squares / s.count : given.variance) + eps);
+        Acc variance = s.training ? squares / s.count : given.variance, inverse = 1 / sqrt(variance + Acc(eps));
+        // Constant data is normalized to 0 even where eps is 0, or too small for Acc.
+        if (s.training && variance == 0) inverse = eps == 0 ? 0 : min(rsqrt(eps), 1e30);
         if (publishes) mean[c] = centre, inv_std[c] = inverse;
         if (publishes && s.training && running_mean) {
             running_mean[c] = (1 - momentum) * given.mean + momentum * centre;

@@ -14,9 +14,6 @@ struct Schedule {
     int tile_channels;
     int tile_columns;     // Columns: threads along a row
     int held;             // batches that each thread keeps in shared memory
-    int tiles;
-    int cached_from, cached_to;  // the batches that the first pass leaves in L2
-    int streamed_from;           // the results of this batch and later ones must not push those out
     int training, sums, writes;
 };
 

@@ -34,12 +34,9 @@ class Tiling:
     threads: int = _MOST_THREADS
     parts: int = 1
     held: int = 0
-    across: int = 0  # the tiles that a cooperative launch takes at a time; 0 for ordinary launches
-    cached: int = 0  # the batches that hints keep in L2; 0 for no hints
 
     def __str__(self) -> str:
-        extras = f"-x{self.across}" * bool(self.across) + f"-l{self.cached}" * bool(self.cached)
-        return f"{self.walk}-c{self.tile_channels}-t{self.threads}-p{self.parts}-h{self.held}{extras}"
+        return f"{self.walk}-c{self.tile_channels}-t{self.threads}-p{self.parts}-h{self.held}"
 
     @property
     def width(self) -> int:
@@ -168,7 +165,7 @@ def _split(tile: Tiling, processors: int, threads: int, waves: int = 1) -> Tilin
 def _holding(tile: Tiling, processors: int, shared_bytes: int) -> Tiling:
     """With as many batches held as fit in a block's share of a multiprocessor."""
     neighbours = min(_MOST_THREADS // tile.threads, ceil_div(tile.tiles, processors))
-    share = (shared_bytes - _L1_RESERVE) // (1 if tile.across else neighbours) - _DRIVER_SHARED_BYTES
+    share = (shared_bytes - _L1_RESERVE) // neighbours - _DRIVER_SHARED_BYTES
     fitting = (share - tile.shared_bytes(sums=True)) // tile.batch_bytes
     return dataclasses.replace(tile, held=max(0, min(fitting, tile.batches - 1)))
 
@@ -186,31 +183,7 @@ def _whole_tilings(tiles: list[Tiling], processors: int, shared_bytes: int) -> I
         yield _with_threads(first, 256)
 
 
-def _cooperative(tile: Tiling, least_parts: int, processors: int, shared_bytes: int) -> Tiling:
-    """At most one block for each multiprocessor, with as many tiles at a time as leave each its parts."""
-    turns = ceil_div(tile.tiles, max(1, processors // least_parts))
-    across = ceil_div(tile.tiles, turns)
-    parts = max(1, min(processors // across, 2 * tile.batches - 1))
-    return _holding(dataclasses.replace(tile, across=across, parts=parts), processors, shared_bytes)
-
-
-def _cooperative_tilings(tiles: list[Tiling], processors: int, shared_bytes: int, l2_bytes: int) -> list[Tiling]:
-    """As many tiles at a time as registers and shared memory hold, as half of L2 holds besides, and all."""
-    first = _with_threads(tiles[0], _MOST_THREADS)
-    near = _holding(dataclasses.replace(first, across=1), processors, shared_bytes).held + 1
-    in_l2 = l2_bytes // (processors * first.batch_bytes)
-    depths = (near, near + in_l2 // 2, first.batches)
-    listed = [_cooperative(first, ceil_div(first.batches, depth), processors, shared_bytes) for depth in depths]
-    if first.tiles * first.tile_bytes <= l2_bytes // 2:
-        # Merging is then much of the time, and narrower tiles have less of it.
-        narrower = [tile for tile in tiles if tile.tiles > first.tiles][:1]
-        listed += [_cooperative(_with_threads(tile, _MOST_THREADS), 1, processors, shared_bytes) for tile in narrower]
-    else:
-        listed = [*(dataclasses.replace(tiling, cached=3 * in_l2 // 4) for tiling in listed), listed[1]]
-    return [tiling for tiling in listed if tiling.parts > 1]
-
-
-def tilings(problem: BatchNormProblem, processors: int, shared_bytes: int, l2_bytes: int) -> list[Tiling]:
+def tilings(problem: BatchNormProblem, processors: int, shared_bytes: int) -> list[Tiling]:
     """The likeliest first. At least one needs no workspace."""
     plane = 1 if problem.channels_last else math.prod(problem.input[2:])
     tiles = _channels_last_tiles(problem) if plane == 1 else _channels_first_tiles(problem, plane)
@@ -224,11 +197,9 @@ def tilings(problem: BatchNormProblem, processors: int, shared_bytes: int, l2_by
     if not needs_sums(problem):
         return list(dict.fromkeys(split))
     split = [tiling for tiling in split if tiling.parts > 1]
-    # Never the first, which runs untried: a device that is shared out may refuse them.
-    cooperative = _cooperative_tilings(tiles, processors, shared_bytes, l2_bytes)
     whole = list(_whole_tilings(tiles, processors, shared_bytes))
     fills = 3 * whole[0].tiles >= 2 * processors and (plane > 1 or whole[0].tile_columns >= 8)
     if fills or whole[0].tile_bytes <= _BYTES_WORTH_A_LAUNCH:
-        return list(dict.fromkeys(whole + split + cooperative))
+        return list(dict.fromkeys(whole + split))
     # A few blocks cannot win on a large tensor, and are slow to time.
-    return list(dict.fromkeys(split + (whole if 4 * whole[0].tiles >= processors else whole[:1]) + cooperative))
+    return list(dict.fromkeys(split + (whole if 4 * whole[0].tiles >= processors else whole[:1])))

@@ -1,5 +1,6 @@
 """The strides of PyTorch's convolution results, found without running it: its kernel might search or compile."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -8,14 +9,14 @@ from torch import Tensor
 from autotuned.base.layout import Shape, dense_strides
 from autotuned.core.epilogue import OUT
 from autotuned.dropin.platform import C
-from autotuned.dropin.route import Declined
+from autotuned.dropin.translation import Declined
 from autotuned.operators.conv.problem import ConvProblem
 
 _UNKNOWN_BACKENDS = {"Empty", "MkldnnEmpty", "Overrideable", "Winograd3x3Depthwise", "Xnnpack2d"}
 
 
 def result_layout(
-    problem: ConvProblem, tensors: dict[str, Any], geometry: tuple[Any, ...], wants_dw: bool
+    problem: ConvProblem, tensors: dict[str, Any], geometry: Sequence[Any], wants_dw: bool
 ) -> tuple[str, Shape]:
     """The layout in which PyTorch would compute, and its result's strides. Raises what PyTorch's checks raise."""
     if len({(tensor.dtype, tensor.device) for tensor in tensors.values() if tensor is not None}) > 1:
@@ -29,7 +30,7 @@ def result_layout(
         tensor = tensors[name]
         if problem.computation.rank > 1:
             return tensor.detach()  # type: ignore[no-any-return]
-        return (tensor.contiguous() if name == "x" else tensor).detach().unsqueeze(2)  # type: ignore[no-any-return]
+        return (tensor.contiguous() if name == "x" else tensor).detach().unsqueeze(2)
 
     def suggested(first: Tensor, second: Tensor) -> torch.memory_format:
         return C._conv_determine_backend_memory_format(first, second, backend)  # type: ignore[no-any-return]
@@ -45,6 +46,12 @@ def result_layout(
         elif suggested(dy, dy) != x_format:  # `to`, unlike `contiguous`, also changes strides that fit both formats
             dy = _formed(dy, x_format)
         memory_format = suggested(dy, w if problem.direction == "backward_data" else x)
+    elif backend.name.startswith("Slow") and memory_format != torch.contiguous_format:
+        if problem.groups > 1:
+            raise Declined("PyTorch runs its groups one by one, and their strides decide the result's")
+        if problem.direction == "backward_weight" and backend.name != "SlowDilated2d":
+            w = w.contiguous(memory_format=memory_format)
+            memory_format = suggested(w, w)
     channels_last = memory_format != torch.contiguous_format
     out = problem.operands[OUT]
     assert out

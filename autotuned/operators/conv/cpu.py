@@ -13,13 +13,26 @@ from autotuned.core.problem import Scalars
 from autotuned.devices.cpu.device import CpuDevice
 from autotuned.devices.cpu.numpy.chunks import Box, boxes
 from autotuned.devices.cpu.numpy.epilogue import store
+from autotuned.devices.cpu.numpy.family import NumpyFamily
 from autotuned.operators.conv.convolution import Convolution
 from autotuned.operators.conv.onednn import ConvolutionOperation
 from autotuned.operators.conv.rewrites.offered import with_rewrites
+from autotuned.operators.conv.rewrites.repair import Notice, Repair
 
 
 def families(device: CpuDevice) -> Families:
-    return with_rewrites(device.onednn_then_numpy(Convolution, ConvolutionOperation, convolve), device)
+    own = device.onednn_then_numpy(Convolution, ConvolutionOperation, convolve)
+    return with_rewrites([*own, NumpyFamily(Notice, _notice), NumpyFamily(Repair, _repair)], device)
+
+
+def _notice(notice: Notice, tensors: Mapping[int, Array], scalars: Scalars) -> None:
+    parts = (decode(tensors[0][box], notice.dtype) for box in boxes((notice.size,), 1))
+    tensors[1][:] = not all(np.isfinite(part).all() for part in parts)
+
+
+def _repair(repair: Repair, tensors: Mapping[int, Array], scalars: Scalars) -> None:
+    if tensors[3].any():
+        convolve(repair.conv, tensors, scalars)
 
 
 def convolve(conv: Convolution, tensors: Mapping[int, Array], scalars: Scalars) -> None:

@@ -77,7 +77,8 @@ class CudnnConvolution(CudnnFamily[Convolution]):
         hopeless &= not listing.notes & _FAST_ARITHMETIC
         # The older weight gradients accept unequal padding, and compute as if it were equal.
         suspect = conv.direction == "backward_weight" and conv.padding != conv.padding_after
-        return Candidate(str(listing.config), listing.compiles, hopeless, suspect)
+        # A fused ReLU may turn a NaN into 0, whatever the graph asks for.
+        return Candidate(str(listing.config), listing.compiles, hopeless, suspect or bool(conv.epilogue.activation))
 
 
 def _needs_tensor_cores(conv: Convolution) -> bool:

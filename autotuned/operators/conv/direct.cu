@@ -1,4 +1,7 @@
 // Convolution from its definition, for problems that nothing else takes. Every problem is given three spatial axes.
+// With `flags`, the kernels are repair.py's second pass, and compute only the results that are not finite.
+
+#include "vectors.cuh"
 
 constexpr int THREADS = 256, RANK = 3;
 
@@ -45,8 +48,33 @@ __device__ Acc dot(const T* a, i64 a_step, const T* b, i64 b_step, i64 length) {
     return sum;
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) forward(const T* x, const T* w, T* y, Geometry g) {
+// Each of the FLAGS blocks writes one flag.
+extern "C" __global__ void __launch_bounds__(2 * THREADS) notice(const T* values, float* flags, i64 size) {
+    const i64 first = (i64)blockIdx.x * blockDim.x + threadIdx.x, vectors = size / VECTOR;
+    Acc zero = 0, unpacked[VECTOR];  // it stays 0 unless it meets an infinity or a NaN
+#pragma unroll 4
+    for (i64 vector = first; vector < vectors; vector += FLAGS * 2 * THREADS) {
+        unpack(((const uint4*)values)[vector], unpacked);
+        UNROLLED(i, VECTOR) zero += 0 * unpacked[i];
+    }
+    if (vectors * VECTOR + first < size) zero += 0 * widen(values[vectors * VECTOR + first]);
+    const bool found = __syncthreads_or(zero != 0);
+    if (threadIdx.x == 0) flags[blockIdx.x] = found;
+}
+
+INLINE bool has_work(const float* flags) {
+    bool found = !flags;
+    if (flags) UNROLLED(i, FLAGS / THREADS) found |= flags[i * THREADS + threadIdx.x] != 0;
+    return __syncthreads_or(found);
+}
+
+INLINE bool is_right_already(const float* flags, const T* result) { return flags && isfinite(widen(*result)); }
+
+extern "C" __global__ void __launch_bounds__(THREADS) forward(
+    const T* x, const T* w, T* y, const float* flags, Geometry g) {
+    if (!has_work(flags)) return;
     for (i64 at = (i64)blockIdx.x * THREADS + threadIdx.x; at < g.y.size(); at += (i64)gridDim.x * THREADS) {
+        if (is_right_already(flags, y + at)) continue;
         i64 n = g.y.coordinate(at, 0), k = g.y.coordinate(at, 1), first = k / g.filters * g.w.sizes[1];
         i64 position[RANK], tap[RANK], input[RANK];
         g.y.locate(at, position);
@@ -61,8 +89,11 @@ extern "C" __global__ void __launch_bounds__(THREADS) forward(const T* x, const 
     }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) backward_data(const T* dy, const T* w, T* dx, Geometry g) {
+extern "C" __global__ void __launch_bounds__(THREADS) backward_data(
+    const T* dy, const T* w, T* dx, const float* flags, Geometry g) {
+    if (!has_work(flags)) return;
     for (i64 at = (i64)blockIdx.x * THREADS + threadIdx.x; at < g.x.size(); at += (i64)gridDim.x * THREADS) {
+        if (is_right_already(flags, dx + at)) continue;
         i64 n = g.x.coordinate(at, 0), c = g.x.coordinate(at, 1);
         i64 first = c / g.w.sizes[1] * g.filters, inner = c % g.w.sizes[1];
         i64 position[RANK], tap[RANK], input[RANK];
@@ -84,9 +115,12 @@ extern "C" __global__ void __launch_bounds__(THREADS) backward_data(const T* dy,
 }
 
 // A block for each weight. Its sums can be millions of terms long, so they are doubles.
-extern "C" __global__ void __launch_bounds__(THREADS) backward_weight(const T* dy, const T* x, T* dw, Geometry g) {
+extern "C" __global__ void __launch_bounds__(THREADS) backward_weight(
+    const T* dy, const T* x, T* dw, const float* flags, Geometry g) {
+    if (!has_work(flags)) return;
     __shared__ double sums[THREADS];
     for (i64 at = blockIdx.x; at < g.w.size(); at += gridDim.x) {
+        if (is_right_already(flags, dw + at)) continue;
         i64 k = g.w.coordinate(at, 0), c = k / g.filters * g.w.sizes[1] + g.w.coordinate(at, 1);
         i64 position[RANK], tap[RANK], input[RANK];
         g.w.locate(at, tap);

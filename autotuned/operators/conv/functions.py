@@ -7,9 +7,9 @@ from autotuned.base import validate
 from autotuned.base.errors import ArgumentError
 from autotuned.operators.conv import OPERATOR
 from autotuned.operators.conv.problem import ConvProblem
+from autotuned.runtime.process import TABLE
 from autotuned.runtime.routing import ProblemRoute, Tensors
 from autotuned.runtime.tensors.view import TensorView, view_of
-from autotuned.runtime.tuner import TABLE
 
 Axes = int | Sequence[int]
 _PLAIN = (1.0, 1.0, 0.01)

@@ -6,7 +6,7 @@ from autotuned.base.layout import Shape
 from autotuned.core.epilogue import BIAS, FIRST, OUT, SCALE, SECOND, SIDE_INPUT, SIDE_SCALE, Epilogue, Finish
 from autotuned.core.sequence import Place
 from autotuned.devices.cpu.onednn import abi
-from autotuned.devices.cpu.onednn.epilogue import FinishOperation, append_activation
+from autotuned.devices.cpu.onednn.epilogue import FinishOperation, add_ceiling, append_activation
 from autotuned.devices.cpu.onednn.operation import ANY, OTHER, OWN, Operation
 from autotuned.devices.cpu.onednn.program import DATA_TYPES, Program, Tensor, dense
 from autotuned.operators.conv.convolution import Convolution
@@ -60,6 +60,7 @@ class ConvolutionOperation(Operation):
             skips_a_stride
             or weights_may_overflow
             or leaves_taps_unwritten
+            or (self._fused.activation == "relu6" and conv.dtype != "float32")
             or (self._finish and not self._finish.layouts)
         ):
             self.layouts = ()
@@ -92,6 +93,7 @@ class ConvolutionOperation(Operation):
         if self._fused.side_input:
             program.move(Tensor(Place(SIDE_INPUT), tensors[OUT].memory), out, SIDE_SCALE)
         program.call(kernel, places)
+        add_ceiling(program, self._fused, out)
         if self._finish:
             self._finish.apply(program, self._finish.kernel_on(out.memory, slope), out)
         program.move(out, tensors[OUT])

@@ -12,7 +12,7 @@ from autotuned.base.caching import cached_property
 from autotuned.base.dtypes import dtype_name
 from autotuned.base.errors import ArgumentError
 from autotuned.base.layout import Shape, layout_name, names_channels_last, shape_text
-from autotuned.core.epilogue import ACTIVATIONS, Epilogue
+from autotuned.core.epilogue import ACTIVATIONS, FIRST, Epilogue
 from autotuned.core.problem import Check, Expected, Fields, Operand, Problem, Scalars, Values
 from autotuned.operators.conv import reference
 from autotuned.operators.conv.convolution import DIRECTIONS, Convolution
@@ -185,6 +185,10 @@ class ConvProblem(Problem):
         return ("dy", "w") if self.direction == "backward_data" else ("dy", "x")
 
     @property
+    def flops(self) -> int:
+        return self.computation.flops
+
+    @property
     def scalars(self) -> Scalars:
         return (self.scale, self.side_scale, self.leaky_slope)
 
@@ -213,7 +217,8 @@ class ConvProblem(Problem):
         return [*words, fields["dtype"], fields["layout"], *(word for word, shown in optional.items() if shown)]
 
     def checks(self) -> Sequence[Check]:
-        return [reference.check(self.computation)]
+        check = reference.check(self.computation)
+        return [check.with_nan(FIRST), check] if self.activation else [check]
 
     def expected(self, inputs: dict[int, Values], scalars: Scalars, rng: np.random.Generator) -> Iterator[Expected]:
         yield reference.expected(self.computation, inputs, scalars, rng)

@@ -76,7 +76,7 @@ def _activations(conv: Convolution, source: Values, w: Values, axes: list[Array]
         n, c = (
             index.reshape(*index.shape, *[1] * mask.ndim) for index in np.ix_(batch, group * summed + terms.ravel())
         )
-        gathered: Array = np.moveaxis(source(n, c, *reads) * mask, 1, 1 + conv.rank)
+        gathered: Array = np.moveaxis(np.where(mask, source(n, c, *reads), 0), 1, 1 + conv.rank)
         return gathered.reshape(*gathered.shape[: 1 + conv.rank], -1)
 
     results = []

@@ -62,6 +62,9 @@ class LayerNormFamily(TiledFamily[LayerNormProblem, _Tiling]):
     def tilings(self, computation: LayerNormProblem) -> dict[str, _Tiling]:
         return _fullest_tilings(computation)
 
+    def beats_stock(self, computation: LayerNormProblem) -> bool:
+        return True
+
     def source(self, tiling: _Tiling) -> Source:
         norm = tiling.norm
         kind = {"FORWARD": int(norm.direction == "forward"), "SUMS": int(norm.parameter_gradients)}

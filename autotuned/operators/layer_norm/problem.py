@@ -23,7 +23,6 @@ class LayerNormProblem(Problem):
     """Plans take the operands below in their order, and forward the scalar eps. The key holds x as a matrix."""
 
     group: ClassVar[str] = "aten::layer_norm"  # the plain name is free for users' tunable functions
-    optional: ClassVar[bool] = True
 
     input: Shape
     axes: int = 1  # how many are normalized

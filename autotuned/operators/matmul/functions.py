@@ -4,9 +4,9 @@ from typing import Any
 
 from autotuned.operators.matmul import OPERATOR
 from autotuned.operators.matmul.problem import MatmulProblem
+from autotuned.runtime.process import TABLE
 from autotuned.runtime.routing import ProblemRoute, Tensors
 from autotuned.runtime.tensors.view import TensorView, view_of
-from autotuned.runtime.tuner import TABLE
 
 
 def matmul(a: Any, b: Any, bias: Any = None, *, out: Any = None, allow_tf32: bool = False) -> Any:

@@ -1,65 +1,39 @@
 """aten::max_pool2d_with_indices and its backward. The indices are PyTorch's, so any forward suits any backward."""
 
-import functools
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from autotuned._native.table import Route
 from autotuned.base.layout import dense_strides
 from autotuned.base.validate import per_axis
 from autotuned.core.problem import Scalars
-from autotuned.dropin.platform import Platform, has_names
-from autotuned.dropin.route import Declined, Options, TorchRoute, offer, planner
-from autotuned.operators.max_pool import OPERATOR
+from autotuned.dropin.platform import Platform
+from autotuned.dropin.signatures import Settings
+from autotuned.dropin.translation import AtenKernel, Declined, Given, Part, Translation, outputs
 from autotuned.operators.max_pool.problem import MaxPoolProblem
-from autotuned.runtime.routing import Tensors
 from autotuned.runtime.tensors.view import view_of
 
-
-def kernels(platform: Platform) -> dict[str, Callable[..., Any]]:
-    if not platform.has_own_kernels:
-        return {}
-    name, settings = "max_pool2d_with_indices", platform.settings.of
-    stock_forward, stock_backward = platform.stock(name), platform.stock(f"{name}_backward")
-
-    def forward(x: Tensor, *geometry: Any) -> Any:
-        results = None if has_names(x) else offer(_plan_forward, (x,), (settings(x), geometry), ())
-        return results or stock_forward(x, *geometry)
-
-    def backward(dy: Tensor, x: Tensor, *rest: Any) -> Any:
-        dx = None if has_names(x) else offer(_plan_backward, (dy, rest[-1], x), (settings(x), rest[:-1]), ())
-        return stock_backward(dy, x, *rest) if dx is None else dx
-
-    return {name: forward, f"{name}_backward": backward}
+_NAME = "max_pool2d_with_indices"
 
 
-@planner
-def _plan_forward(tensors: Tensors, options: Options) -> Route:
-    return TorchRoute(OPERATOR, _problem("forward", tensors[0], *options[1]), ("x",), tensors, options, {})
+def kernels(platform: Platform) -> list[AtenKernel]:
+    return [AtenKernel(_NAME, _forward), AtenKernel(f"{_NAME}_backward", _backward)]
 
 
-@planner
-def _plan_backward(tensors: Tensors, options: Options) -> Route:
-    dy, indices, x = tensors
+def _forward(settings: Settings, x: Tensor, *geometry: Any) -> Translation:
+    return Translation([Part(_problem("forward", x, *geometry), {"x": Given(0)})], outputs("y", "indices"))
+
+
+def _backward(settings: Settings, dy: Tensor, x: Tensor, *rest: Any) -> Translation:
+    *geometry, indices = rest
     if (dy.dtype, dy.device, indices.dtype) != (x.dtype, x.device, torch.int64):
         raise Declined("its tensors differ in dtype or device")
-    return TorchRoute(OPERATOR, _problem("backward", x, *options[1]), ("dy", "indices", "x"), tensors, options, {})
+    return Translation([Part(_problem("backward", x, *geometry), {"dy": Given(0), "indices": Given(7)})], outputs("dx"))
 
 
-def _problem(
-    direction: str,
-    x: Tensor,
-    window: Sequence[int],
-    stride: Sequence[int] = (),
-    padding: Sequence[int] = (0,),
-    dilation: Sequence[int] = (1,),
-    ceil_mode: bool = False,
-) -> MaxPoolProblem:
-    """The dispatcher leaves out trailing arguments that have their defaults."""
-    view = view_of("x", x)
+def _problem(direction: str, x: Tensor, *geometry: Any) -> MaxPoolProblem:
+    view, (window, stride, padding, dilation, ceil_mode) = view_of("x", x), geometry
     # Where both layouts fit, PyTorch's choice between them follows rules of its own.
     if view.channels_last is None or x.stride() != dense_strides(view.shape, view.channels_last):
         raise Declined("x is not dense in one plain layout")
@@ -77,11 +51,8 @@ def _problem(
     )
 
 
-def stock_call(
-    problem: MaxPoolProblem, platform: Platform, tensors: dict[str, Tensor], scalars: Scalars
-) -> Callable[[], Any] | None:
+def stock_call(problem: MaxPoolProblem, tensors: dict[str, Tensor], scalars: Scalars) -> tuple[Any, ...]:
     geometry = problem.window, problem.stride, problem.padding, (1, 1), problem.ceil_mode
     if problem.direction == "forward":
-        return functools.partial(platform.stock("max_pool2d_with_indices"), tensors["x"], *geometry)
-    backward = platform.stock("max_pool2d_with_indices_backward")
-    return functools.partial(backward, tensors["dy"], tensors["dx"], *geometry, tensors["indices"])
+        return _NAME, tensors["x"], *geometry
+    return f"{_NAME}_backward", tensors["dy"], tensors["dx"], *geometry, tensors["indices"]

@@ -51,6 +51,9 @@ class MaxPoolFamily(TiledFamily[MaxPoolProblem, _Share]):
     def tilings(self, computation: MaxPoolProblem) -> dict[str, _Share]:
         return _shares(computation)
 
+    def beats_stock(self, computation: MaxPoolProblem) -> bool:
+        return True
+
     def source(self, tiling: _Share) -> Source:
         pool, width, rows = tiling
         window = dict(zip(("WINDOW_H", "WINDOW_W", "STRIDE_H", "STRIDE_W"), pool.window + pool.stride, strict=True))

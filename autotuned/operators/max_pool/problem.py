@@ -26,7 +26,6 @@ class MaxPoolProblem(Problem):
     """
 
     group: ClassVar[str] = "aten::max_pool2d"  # the plain name is free for users' tunable functions
-    optional: ClassVar[bool] = True
 
     input: Shape
     window: Shape

@@ -17,7 +17,8 @@ _SAMPLES = (3, 9, 12, 12)  # along N, C, rows and columns
 
 def checks(pool: "MaxPoolProblem") -> Sequence[Check]:
     if pool.direction == "forward":
-        return [Check({0: (-1.0, 1.0)})]  # negative, so that padding which is taken for zeros wins
+        check = Check({0: (-1.0, 1.0)})  # negative, so that padding which is taken for zeros wins
+        return [check.with_nan(0), check]
     rng, image = np.random.default_rng(0), (*pool.output[2:], pool.image_channels)
     rows, columns, _ = np.indices(image, sparse=True)
     taps = (rng.integers(window, size=image, dtype=np.int8) for window in pool.window)

@@ -13,15 +13,12 @@ import numpy as np
 
 from autotuned._native.table import Reader, TorchAllocator
 from autotuned.base.dtypes import ITEMSIZE
-from autotuned.base.errors import ArgumentTypeError
+from autotuned.base.errors import ArgumentTypeError, OutOfMemory
 from autotuned.base.layout import Shape
 from autotuned.core.device import Device
+from autotuned.search.testbed import Lender
 
 _dlpack_device = operator.methodcaller("__dlpack_device__")
-
-
-def _ordinal(device: Device) -> int:
-    return int(device.name.partition(":")[2])
 
 
 class Framework:
@@ -50,6 +47,26 @@ class Framework:
         """What keeps the current stream alive."""
         return None
 
+    def lender(self, device: Device) -> Lender | None:
+        """Lends a search bytes from the framework's pool, which may hold all of a GPU's memory."""
+
+        def lend(nbytes: int) -> tuple[int, object]:
+            try:
+                memory = self.byte_allocator(device)(nbytes)
+            except self.memory_errors:
+                raise OutOfMemory(f"neither the driver nor the framework has {nbytes} bytes free") from None
+            return make_reader(memory).describe(memory)[0], memory
+
+        return None if device.name == "cpu" or type(self) is Framework else lend
+
+    def settings(self, device: Device) -> tuple[bool, bool]:
+        """Whether the framework's own switches ask for deterministic kernels here, and for repeatable results."""
+        return False, False
+
+    def change_marker(self) -> Callable[[Any], None] | None:
+        """What tells the framework that we have written to one of the caller's tensors."""
+        return None
+
     def copy(self, destination: Any, source: Any) -> None:
         destination[...] = source
 
@@ -69,7 +86,7 @@ class Framework:
         return np.array(tensor)
 
     def searching(self, device: Device) -> contextlib.AbstractContextManager[Any]:
-        """Puts the framework's work where a search times it: on the device's default stream."""
+        """Waits for the caller's stream, and puts the framework's work where a search times it: on the default one."""
         return contextlib.nullcontext()
 
 
@@ -79,10 +96,21 @@ class _Torch(Framework):
     def __init__(self) -> None:
         self._torch = sys.modules["torch"]
         self.memory_errors = (MemoryError, self._torch.OutOfMemoryError)
+        names = "deterministic_algorithms", "cudnn_deterministic", "mkldnn_deterministic"
+        self._switches = tuple(getattr(self._torch._C, f"_get_{name}") for name in names)
 
     def reader(self, tensor: Any) -> Reader:
         exchange_api = getattr(self._torch.Tensor, "__dlpack_c_exchange_api__", None)
-        return Reader(exchange_api, self._torch.utils.dlpack.to_dlpack, self._torch._C.TensorBase.is_neg)
+        base, export = self._torch._C.TensorBase, self._torch.utils.dlpack.to_dlpack
+        return Reader(exchange_api, export, base.is_neg, base.untyped_storage, self._switches)
+
+    def settings(self, device: Device) -> tuple[bool, bool]:
+        everywhere, on_gpu, on_cpu = (switch() for switch in self._switches)
+        return everywhere or (on_cpu if device.name == "cpu" else on_gpu), everywhere or on_gpu or on_cpu
+
+    def change_marker(self) -> Callable[[Any], None]:
+        """A backward pass that has saved the tensor then raises, where it would use the new values in silence."""
+        return self._torch.autograd.graph.increment_version  # type: ignore[no-any-return]
 
     def allocator(self, shape: Shape, strides: Shape, dtype: str, device: Device) -> Callable[[], Any]:
         arguments = shape, strides, getattr(self._torch, dtype)
@@ -96,7 +124,7 @@ class _Torch(Framework):
         return self._gpu_allocator(device).empty_bytes
 
     def _gpu_allocator(self, device: Device) -> TorchAllocator:
-        torch, ordinal = self._torch, _ordinal(device)
+        torch, ordinal = self._torch, device.ordinal
         elsewhere = functools.partial(torch.empty_strided, device=torch.device("cuda", ordinal))
         on_current = torch._C._dynamo.guards._empty_strided_cuda
         return TorchAllocator(on_current, elsewhere, torch._C._cuda_getDevice, ordinal, torch.uint8)
@@ -105,7 +133,7 @@ class _Torch(Framework):
         if device.name == "cpu":
             return None
         # What Triton and Inductor use: torch.cuda.current_stream() takes microseconds.
-        return functools.partial(self._torch._C._cuda_getCurrentRawStream, _ordinal(device))
+        return functools.partial(self._torch._C._cuda_getCurrentRawStream, device.ordinal)
 
     def copy(self, destination: Any, source: Any) -> None:
         if destination.requires_grad:
@@ -125,7 +153,11 @@ class _Torch(Framework):
     @contextlib.contextmanager
     def searching(self, device: Device) -> Iterator[None]:
         cuda = self._torch.cuda
-        with cuda.stream(cuda.default_stream(_ordinal(device))) if device.name != "cpu" else contextlib.nullcontext():
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(self._torch.profiler.record_function("autotuned::search"))
+            if device.name != "cpu":
+                cuda.current_stream(device.ordinal).synchronize()
+                stack.enter_context(cuda.stream(cuda.default_stream(device.ordinal)))
             yield
 
 
@@ -143,18 +175,18 @@ class _CuPy(Framework):
 
     def allocator(self, shape: Shape, strides: Shape, dtype: str, device: Device) -> Callable[[], Any]:
         byte_strides = tuple(stride * ITEMSIZE[dtype] for stride in strides) if math.prod(shape) else None
-        return functools.partial(self._empty, _ordinal(device), shape, byte_strides, dtype)
+        return functools.partial(self._empty, device.ordinal, shape, byte_strides, dtype)
 
     def byte_allocator(self, device: Device) -> Callable[[int], Any]:
-        ordinal = _ordinal(device)
+        ordinal = device.ordinal
         return lambda nbytes: self._empty(ordinal, (nbytes,), None, "uint8")
 
     def stream_getter(self, device: Device) -> Callable[[], int]:
-        ordinal = _ordinal(device)
+        ordinal = device.ordinal
         return lambda: self._cupy.cuda.get_current_stream(ordinal).ptr
 
     def stream_owner(self, device: Device) -> object:
-        return self._cupy.cuda.get_current_stream(_ordinal(device))
+        return self._cupy.cuda.get_current_stream(device.ordinal)
 
     def copy(self, destination: Any, source: Any) -> None:
         with destination.device:
@@ -168,7 +200,8 @@ class _CuPy(Framework):
 
     @contextlib.contextmanager
     def searching(self, device: Device) -> Iterator[None]:
-        with self._cupy.cuda.Device(_ordinal(device)), self._cupy.cuda.Stream.null:
+        self._cupy.cuda.get_current_stream(device.ordinal).synchronize()
+        with self._cupy.cuda.Device(device.ordinal), self._cupy.cuda.Stream.null:
             yield
 
 

@@ -14,7 +14,7 @@ from autotuned.runtime.tensors.frameworks import make_reader, phantom_array
 
 # By DLPack's codes. Pinned host memory counts as the CPU's, and managed memory as its GPU's.
 _PLATFORMS = {1: "cpu", 2: "cuda", 3: "cpu", 10: "rocm", 11: "cpu", 13: "cuda"}
-_DTYPES = {(2, 16): "float16", (4, 16): "bfloat16", (2, 32): "float32", (2, 64): "float64", (0, 64): INDEX}
+DTYPES = {(2, 16): "float16", (4, 16): "bfloat16", (2, 32): "float32", (2, 64): "float64", (0, 64): INDEX}
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ def any_view(argument: str, tensor: Any) -> TensorView:
         cause = str(error).partition("\n")[0]
         raise ArgumentTypeError(f"{argument} can't be read ({cause}); pass a plain, strided tensor") from None
     device = device_name(argument, platform, ordinal)
-    dtype = _DTYPES.get((code, bits)) or str(getattr(tensor, "dtype", "not floating-point"))
+    dtype = DTYPES.get((code, bits)) or str(getattr(tensor, "dtype", "not floating-point"))
     return TensorView(address, device, dtype, bits // 8, *geometry)  # type: ignore[arg-type]
 
 

@@ -9,7 +9,7 @@ dnnl_backward = 128
 
 dnnl_eltwise_relu = 0x20
 dnnl_eltwise_elu = 0x22
-dnnl_eltwise_clip_v2 = 0x2F
+dnnl_eltwise_abs = 0x24
 dnnl_binary_add = 0x1FFF0
 dnnl_binary_mul = 0x1FFF1
 

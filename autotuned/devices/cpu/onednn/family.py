@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from autotuned._native.onednn import Kernel
+from autotuned._native.sequence import ForThreadCount
 from autotuned.base.errors import BackendError
 from autotuned.core.epilogue import LEAKY_SLOPE, Epilogue
-from autotuned.core.plan import WORKSPACE_ALIGNMENT, Artifacts, Candidate, Family, Kind, Plan, Task
+from autotuned.core.plan import WORKSPACE_ALIGNMENT, Artifacts, Candidate, Family, Kind, Plan, Run, Task, aligned
 from autotuned.core.problem import Computation, Scalars
 from autotuned.devices.cpu.onednn.library import Onednn
 from autotuned.devices.cpu.onednn.operation import OTHER, OWN, Operation
@@ -40,18 +41,20 @@ class OnednnPlan:
     """oneDNN compiles the thread count and the slope into its kernels: each value gets a program of its own."""
 
     def __init__(self, library: Onednn, computation: Computation, program: Callable[[int, float], Plan]) -> None:
-        self._threads = library.threads
-        self._leaky = getattr(computation, "epilogue", Epilogue()).activation == "leaky_relu"
-        self._program = lru_cache(_PROGRAMS_KEPT)(program)
-        self.workspace = self._program(self._threads(), _USUAL_SLOPE).workspace
+        leaky = getattr(computation, "epilogue", Epilogue()).activation == "leaky_relu"
+        programs, threads = lru_cache(_PROGRAMS_KEPT)(program), library.threads()
+        usual = programs(threads, _USUAL_SLOPE)
 
-    def run(self, pointers: Sequence[int], workspace: int, stream: int, scalars: Scalars) -> None:
-        program = self._program(self._threads(), scalars[LEAKY_SLOPE] if self._leaky else _USUAL_SLOPE)
-        if program.workspace > self.workspace:
-            # The thread count has changed since the caller was told the size.
-            larger = np.empty(program.workspace + WORKSPACE_ALIGNMENT, np.uint8)
-            workspace = larger.ctypes.data + -larger.ctypes.data % WORKSPACE_ALIGNMENT
-        program.run(pointers, workspace, stream, scalars)
+        def run_any(pointers: Sequence[int], workspace: int, stream: int, scalars: Scalars) -> None:
+            chosen = programs(library.threads(), scalars[LEAKY_SLOPE] if leaky else _USUAL_SLOPE)
+            if chosen.workspace > usual.workspace:
+                # The thread count has changed since the caller was told the size.
+                larger = np.empty(chosen.workspace + WORKSPACE_ALIGNMENT, np.uint8)
+                workspace = aligned(larger.ctypes.data)
+            chosen.run(pointers, workspace, stream, scalars)
+
+        self.workspace = usual.workspace
+        self.run: Run = run_any if leaky else ForThreadCount(library.count_address, threads, usual.run, run_any).run
 
     def artifacts(self) -> Artifacts:
         return {}

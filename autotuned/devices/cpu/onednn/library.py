@@ -47,6 +47,9 @@ class Onednn:
         self._openmp = next((scope for scope in scopes if hasattr(scope, "omp_get_max_threads")), None)
         functions = [getattr(self._openmp, name) for name in _TEAM] if hasattr(self._openmp, _TEAM[0]) else []
         self.team = [ctypes.cast(function, ctypes.c_void_p).value or 0 for function in functions]
+        self.count_address = (
+            ctypes.cast(self._openmp.omp_get_max_threads, ctypes.c_void_p).value or 0 if self._openmp else 0
+        )
         os.register_at_fork(after_in_child=lambda: setattr(self, "_forked", True))
 
     def threads(self) -> int:

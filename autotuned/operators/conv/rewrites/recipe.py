@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from autotuned.base.dtypes import ITEMSIZE
 from autotuned.base.errors import BackendError
+from autotuned.core.epilogue import FIRST, OUT, SECOND
 from autotuned.core.families import Families, build_first, build_named, first_heuristic, posed
 from autotuned.core.plan import Artifacts, Candidate, Family, Plan, Task
 from autotuned.core.problem import Computation
@@ -15,6 +16,7 @@ from autotuned.core.sequence import Place, PlanSequence
 from autotuned.operators.conv.convolution import Convolution
 from autotuned.operators.conv.rewrites import inner
 from autotuned.operators.conv.rewrites.packing import Packing
+from autotuned.operators.conv.rewrites.repair import FLAGS, Notice, Repair
 
 _Pass = tuple[Computation, tuple[Place | None, ...]]
 
@@ -52,6 +54,17 @@ class Recipe:
         place = self._temporary(parts * size)
         self._after.insert(0, (Total(parts, size, size, self._dtype), (place, result)))
         return place
+
+    def repaired(self, conv: Convolution) -> None:
+        """Add the passes of repair.py. It must come first, so that they are outermost."""
+        first, _, out = (operand.size if operand else 0 for operand in conv.operands[:3])
+        flags = self._sequence.temporary(FLAGS * ITEMSIZE["float32"])
+        self._after.append((Repair(conv), (Place(FIRST), Place(SECOND), Place(OUT), flags)))
+        # A weight gradient has data in both operands, and a small result.
+        if first < out and conv.direction != "backward_weight":
+            self._before.append((Notice(first, conv.dtype), (Place(FIRST), flags)))
+        else:
+            self._after.insert(0, (Notice(out, conv.dtype), (Place(OUT), flags)))
 
     def around(self, core: Computation, *places: Place | None) -> "Recipe":
         self.core, self._core_places = core, places

@@ -32,6 +32,8 @@ def folded_places(recipe: Recipe, folded: Folded) -> tuple[Place, Place, Place]:
 class _Reposed(Rewrite):
     """A form is a folding."""
 
+    multiplies_by_zeros = True  # that the filter did not have, and that meet the data
+
     def suits(self, task: Task[Convolution]) -> bool:
         """A CPU's library blocks and pads the channels by itself."""
         return task.device.name != "cpu" or task.exhaustive
@@ -40,6 +42,8 @@ class _Reposed(Rewrite):
         if conv.epilogue or not (folded := Folding.parse(form).fold(conv)):
             return None
         recipe = Recipe(conv.dtype)
+        if self.multiplies_by_zeros:
+            recipe.repaired(conv)
         return recipe.around(folded.conv, *folded_places(recipe, folded), None, None)
 
 
@@ -112,6 +116,7 @@ class PaddedChannels(_Reposed):
     """Channels last, with zeros up to a multiple of 16 bytes, or of 64."""
 
     name = "padded.v1"
+    multiplies_by_zeros = False
 
     def forms(self, conv: Convolution) -> Iterator[str]:
         unaligned = math.gcd(*conv.w[:2]) % vector(conv)
@@ -129,6 +134,7 @@ class OtherLayout(_Reposed):
     """Channels first through channels last, and the reverse for the grouped layers that are slow with channels last."""
 
     name = "layout.v1"
+    multiplies_by_zeros = False
     most = 6
 
     def forms(self, conv: Convolution) -> Iterator[str]:

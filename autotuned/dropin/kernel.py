@@ -1,0 +1,118 @@
+"""What the dispatcher calls for one ATen operator on one platform, until the native hook is there and on its misses."""
+
+import functools
+import logging
+import time
+from typing import Any
+
+import torch
+from torch.overrides import has_torch_function
+
+from autotuned.base import settings as our_settings
+from autotuned.base.errors import ArgumentError, ArgumentTypeError, BackendError, DeviceLost
+from autotuned.core.operator import Operator
+from autotuned.dropin import optimizer_steps
+from autotuned.dropin.hook.bridge import HOOK
+from autotuned.dropin.platform import GPU, C, Platform, is_watched
+from autotuned.dropin.route import CallRoute
+from autotuned.dropin.signatures import Settings
+from autotuned.dropin.translation import AtenKernel, Declined, Translation
+from autotuned.runtime.payoff import Recurrence
+from autotuned.runtime.process import SIGHTINGS, TABLE, process
+
+_log = logging.getLogger("autotuned")
+
+_DECLINED = Translation((), ())
+
+
+class Kernel:
+    def __init__(self, number: int, operator: Operator, platform: Platform, aten: AtenKernel) -> None:
+        self.number, self.operator, self.platform, self.aten = number, operator, platform, aten
+        schema = getattr(torch.ops.aten, aten.name).default._schema
+        self._defaults = tuple(argument.default_value for argument in schema.arguments)
+
+    def __call__(self, given: tuple[Any, ...]) -> Any:
+        # A subclass of Tensor has seen the call already, and may refuse those that we make.
+        if has_torch_function(given):
+            with C.DisableTorchFunction():
+                return self(given)
+        if self.aten.is_forward:
+            optimizer_steps.forward_has_run.value = 1
+        arguments = given + self._defaults[len(given) :]  # the dispatcher leaves out trailing ones that are defaults
+        stock, token = self.platform.stock(self.aten.name), HOOK.current_sighting()
+        if is_watched(arguments):
+            return stock(*arguments)
+        settings = self.platform.settings(arguments)
+        try:
+            signature = TABLE.sign(settings.header(self.number), arguments, torch.Tensor)
+        except Exception:  # such as a tensor whose storage is gone, of which PyTorch's kernel will complain
+            return stock(*arguments)
+        route: CallRoute | None = TABLE.routes.get(signature)
+        if token is None and not (route and route.is_settled):
+            began, (token, wakes) = time.monotonic(), SIGHTINGS.sight(signature, route is not None)
+            # Which kernel gives repeatable results must not depend on how often the call has been seen.
+            if not wakes and (route or not (settings.repeatable and self.platform is GPU)):
+                results = self._run(route, arguments) if route else stock(*arguments)
+                problems = 0 if route else sum(arguments[-1][: self.aten.masked_parts]) if self.aten.masked_parts else 1
+                SIGHTINGS.note_stock_call(token, began, process().ledger.counters[self.operator.group], problems)
+                return results
+        if route is None and self._has_asked_for_determinism(settings):
+            with HOOK.detached():
+                return self(given)
+        if token is not None:
+            SIGHTINGS.note_planned(token)
+        is_new, route = route is None, route or self.plan(signature, settings, arguments)
+        if route is None:
+            return stock(*arguments)
+        if token is not None:
+            route.wake(Recurrence(*SIGHTINGS.recurrence(token)))
+        results = self._run(route, arguments)
+        if is_new:
+            SIGHTINGS.note_lookup(any(part.state.stored.record for part in route.parts))
+        HOOK.publish(route)
+        return results
+
+    def plan(self, signature: bytes, settings: Settings, arguments: tuple[Any, ...]) -> CallRoute | None:
+        """A call that can't be planned is declined, so that any error comes from PyTorch. None means: try again."""
+        epoch, route = TABLE.epoch, CallRoute(self.operator, _DECLINED, arguments, settings)
+        try:
+            if not settings.enabled:
+                raise Declined("its vendor's library is turned off")
+            # Workers meet ever new sizes, and would search beside each other.
+            if torch.utils.data.get_worker_info():
+                raise Declined("this is a DataLoader's worker")
+            HOOK.follow(process())
+            route = CallRoute(self.operator, self.aten.translate(settings, *arguments), arguments, settings)
+        except (MemoryError, torch.OutOfMemoryError):
+            return None
+        except BackendError as error:
+            _warn_once(str(error))
+        except (Declined, ArgumentError, ArgumentTypeError, RuntimeError) as reason:
+            if "allocate" in str(reason):  # PyTorch's only sign that the host is out of memory
+                return None
+            _log.debug("a call of %s is left to PyTorch: %s", self.aten.name, reason)
+        if TABLE.epoch == epoch:
+            TABLE.remember(signature, route)
+        return route
+
+    def _run(self, route: CallRoute, arguments: tuple[Any, ...]) -> Any:
+        stock = self.platform.stock(self.aten.name)
+        try:
+            return route.run(arguments, stock)
+        except (ArgumentError, BackendError) as error:
+            if isinstance(error, DeviceLost):
+                raise
+            _warn_once(str(error))
+        return stock(*arguments)
+
+    def _has_asked_for_determinism(self, settings: Settings) -> bool:
+        """Our flag holds for PyTorch's kernels too. Other threads see PyTorch's switch, so it is left on."""
+        if self.platform is GPU and not settings.deterministic and our_settings.get("FLAGS_cudnn_deterministic"):
+            C._set_cudnn_deterministic(True)
+            return True
+        return False
+
+
+@functools.lru_cache(maxsize=100)
+def _warn_once(cause: str) -> None:
+    _log.warning("PyTorch's kernel runs instead of a tuned one: %s", cause)

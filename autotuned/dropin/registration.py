@@ -1,0 +1,31 @@
+"""One of our kernels in PyTorch's dispatcher, as registered from Python."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from autotuned.core.operator import Operator
+from autotuned.dropin.platform import Platform
+from autotuned.dropin.translation import AtenKernel
+
+
+class Registration:
+    def __init__(
+        self, number: int, operator: Operator, platform: Platform, aten: AtenKernel, function: Callable[..., Any]
+    ) -> None:
+        self.number, self.operator, self.platform, self.aten = number, operator, platform, aten
+        self._library = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
+        self._library.impl(aten.name, function, platform.key)  # type: ignore[no-untyped-call]
+        self._description = self._describe_current()
+
+    @property
+    def is_on_top(self) -> bool:
+        """False once another library has overridden the operator, and may be calling our kernel as the one before."""
+        return self._describe_current() == self._description
+
+    def remove(self) -> None:
+        self._library._destroy()  # type: ignore[no-untyped-call]
+
+    def _describe_current(self) -> str:
+        return repr(torch.library.get_kernel(f"aten::{self.aten.name}", self.platform.key))

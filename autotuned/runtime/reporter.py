@@ -1,0 +1,50 @@
+"""What this process tells the daemon: its counts step by step, and the problems that it left untuned."""
+
+import math
+import time
+
+from autotuned.runtime.ledger import Ledger
+from autotuned.runtime.problems import Problems
+from autotuned.runtime.state import ProblemState
+
+_REPORT_INTERVAL_S = 0.25
+_SEEN_INTERVAL_S = 5.0
+
+
+class Reporter:
+    def __init__(self, problems: Problems, ledger: Ledger) -> None:
+        self._problems, self._ledger = problems, ledger
+        self._reported_at = self._seen_at = -math.inf
+        self._untuned: dict[ProblemState, None] = {}
+
+    def end_step(self, may_defer: bool) -> None:
+        """Asking the daemon takes several percent of a short step, so those that `may_defer` share one report."""
+        usage, client = self._ledger.close_step(), self._problems.client
+        self._problems.news_at = now = time.monotonic()
+        if may_defer and now < self._reported_at + _REPORT_INTERVAL_S:
+            client.defer(usage)
+        else:
+            self._reported_at = now
+            self._problems.take_news(client.report(usage))
+
+    def note_untuned(self, state: ProblemState) -> None:
+        """It is handed in at first sight too, since a process may end without running its exit handlers."""
+        self._untuned[state] = None
+        if not state.reported_calls or time.monotonic() > self._seen_at + _SEEN_INTERVAL_S:
+            untuned, self._untuned = self._untuned, {}
+            self.hand_in(*untuned)
+
+    def hand_in(self, *states: ProblemState) -> None:
+        calls = {}
+        for state in states:
+            # The call that is being attended to has not been counted yet.
+            if not state.stored.record and (more := max(state.calls, 1) - state.reported_calls) > 0:
+                calls[state.subject.key], state.reported_calls = more, state.reported_calls + more
+        if calls:
+            self._problems.client.note_seen(calls)
+        self._seen_at = time.monotonic()
+
+    def close(self) -> None:
+        self.hand_in(*(state for state in self._problems.all() if state.reported_calls))
+        if (usage := self._ledger.close_stretch()).groups:
+            self._problems.client.report(usage)
