@@ -1,6 +1,7 @@
 """What MIOpenDriver's verbs and flags mean."""
 
 import math
+import re
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -12,15 +13,22 @@ from autotuned.operators.conv.convolution import DIRECTIONS
 from autotuned.workloads.convolutions import convolutions
 
 VERBS = {
-    **dict.fromkeys(("conv", "bnorm"), "float32"),
+    **dict.fromkeys(("conv", "convfp32", "bnorm"), "float32"),
     **dict.fromkeys(("convfp16", "bnormfp16", "bnormfp16fp32"), "float16"),
     **dict.fromkeys(("convbfp16", "bnormbfp16", "bnormbfp16fp32"), "bfloat16"),
 }
+# The driver's other verbs, less their dtypes, by which a line is known for a command when it doesn't name the program.
+# `cat` is left out, since in a script it is the shell's.
+OTHER_VERBS = """
+    CBAInfer CAInfer pool lrn activ softmax rnn rnn_seq gemm ctc dropout tensorop reduce layernorm groupnorm
+    addlayernorm t5layernorm adam ampadam adamw ampadamw transformersadamw transformersampadamw reduceextreme
+    reducecalculation getitem rope prelu kthvalue glu softmarginloss multimarginloss
+""".split()  # noqa: SIM905
 
 # Each flag as LONG_NAME:LETTERS:DEFAULT. Those with no default don't change the problem.
 _SHARED_FLAGS = """
     in_channels:c:3 in_h:H:32 in_w:W:32 forw:F:0
-    iter:i: verify:V: time:t: wall:w: printconv:P: tuning_policy:&: gpubuffer_check:: use_hip_graph::
+    iter:i: verify:V: time:t: wall:w: printconv:P: tuning_policy:&: gpubuffer_check:~: use_hip_graph:J:
 """
 _CONV_FLAGS = """
     batchsize:n:100 in_d:!:32 out_channels:k:32 fil_d:@:3 fil_h:y:3 fil_w:x:3 spatial_dim:_:2
@@ -30,13 +38,15 @@ _CONV_FLAGS = """
     in_layout:I:NCHW fil_layout:f:NCHW out_layout:O:NCHW
     tensor_vect:Z:0 in_cast_type:U:-1 wei_cast_type:R:-1 out_cast_type:T:-1
     vector_length:L: pad_val:r: verification_cache:C: search:s: solution:S: gpualloc:G: dump_output:o:
-    in_data:d: weights:e: in_bias:a: dout_data:D: init_output_nan::
+    in_data:d: weights:e: in_bias:a: dout_data:D: init_output_nan:N:
 """
 _BATCH_NORM_FLAGS = """
     batchsize:n:32 in_d:D:0 layout:L:NCHW mode:mM:0 back:b:0 run:r:0 activ_mode:f:0
     save:s: alpha:A: beta:B: activ_alpha:x: activ_beta:y: activ_gamma:z: inverse_variance:I: ping_pong_buffers:Q:
 """
 _PEDANTIC_MATH = "1"
+# What follows a command in a table of results: 86.4, 0.35ms, (-13.7%), [1.2x], -13.7% or an arrow.
+_TIMING = re.compile(r"[(\[]|[-+\u2212~]?\.?\d|[-=]>|\u2192")
 
 
 class _Grammar:
@@ -51,6 +61,9 @@ class _Grammar:
         values = self._defaults.copy()
         for index in range(0, len(words), 2):
             if (name := self._names.get(words[index])) is None:
+                # With a flag further on, this is no timing but a flag's stray value, and the problem would be wrong.
+                if index and _TIMING.match(words[index]) and self._names.keys().isdisjoint(words[index:]):
+                    break
                 raise ArgumentError(f"{words[index]!r} stands where a flag of MIOpenDriver should; remove it")
             if index + 1 == len(words) or words[index + 1] in self._names:
                 raise ArgumentError(f"the flag {words[index]} has no value")

@@ -9,13 +9,16 @@ from autotuned.workloads.lines import Lines
 from autotuned.workloads.workload import Item, Workload
 
 _PROGRAM = re.compile(r"""MIOpenDriver(?:\.exe)?["']?\s+(\w+)""")
-_BARE_VERB = re.compile(r"""\s*(?:"?\$\S+\s+)?((?:conv|bnorm)\w*)(?=\s+-)""")  # alone, or after a script's $DRIVER
+_VERB = rf"(?:conv|bnorm)\w*|(?:{'|'.join(miopen_commands.OTHER_VERBS)})(?:b?fp\d+)?"
+# Without the program's name: alone, or after a prompt, a script's $DRIVER, or the mark of a list or a table.
+_BARE_VERB = re.compile(rf"""\s*(?:(?:"?\$\S*|[-*>|#]+|\d+[.):])\s*)?`?({_VERB})(?=\s+--?[^-\s\d>])""")
 _COLOURS = re.compile(r"\x1b\[[0-9;]*[mK]")
 _SEPARATOR = re.compile(r";|\s&&?\s|\|\|")
 _QUOTED_WORD = re.compile(r"""(?<=\s)(["'])([^"']+)\1(?![^\s;|&>])""")
 _ESCAPED_FLAG = re.compile(r"(?<=\s-)\\(?=[!@#$%^&])")
 # Where the shell's syntax begins, or that of the text around a quoted command. -# and -& are flags.
-_END = re.compile(r"""\s\d?>|\s#|(?<!-)&|[|;>"'`\\]""")
+_END = re.compile(r"""\s\d?>|\s#|(?<!-)&|[|;>"'`\\]|,(?=\s*\d+\.\d)""")
+_COMMENTED = "commands that begin with #, taken for comments"
 _REMEMBERED_COMMANDS = 20_000
 _LONGEST_COMMAND = 2_000
 
@@ -23,12 +26,17 @@ _LONGEST_COMMAND = 2_000
 def read(lines: Lines, workload: Workload) -> bool:
     """Whether there was any command, tuned or not."""
     known: dict[tuple[str, bool], list[Item]] = {}
-    found = False
+    found, first_commented = False, 0
     for line in _statements(lines):
         command = _PROGRAM.search(line) or _BARE_VERB.match(line)
-        if not command or line.lstrip().startswith("#"):
+        if not command:
             if line.strip():
                 workload.skip("other lines")
+            continue
+        if line.lstrip().startswith("#"):
+            is_command = line[command.end() :].lstrip().startswith("-")
+            workload.skip(_COMMENTED if is_command else "other lines")
+            first_commented = first_commented or lines.number * is_command
             continue
         text, logged = line[command.start(1) :], "Command [" in line
         if (items := known.get((text, logged))) is not None:
@@ -52,6 +60,9 @@ def read(lines: Lines, workload: Workload) -> bool:
         if len(known) >= _REMEMBERED_COMMANDS:
             known.clear()
         known[text, logged] = workload.add(problems)
+    if first_commented and not found:
+        lines.number = first_commented
+        raise ArgumentError("the commands begin with #, and were taken for comments; if that is a prompt, remove it")
     return found
 
 

@@ -36,6 +36,16 @@ PUBLIC = Path(__file__).parents[3] / "shared/workloads/public"
         f'{{"log":"{PREFIX}{SHORT}\\n","stream":"stderr"}}\n',
         "MIOpenDriver " + SHORT.replace("-H 9", "'-H' \"9\" -\\! 1 -d 'my data'"),
         f'"$DRIVER" {SHORT}',
+        f"MIOpenDriver {SHORT} -J 1 -~ 2 -N 1",
+        f"MIOpenDriver {SHORT}  86.4 (-13.7%)",
+        f"{SHORT}\t0.35 ms -> 0.31 ms",
+        f"{SHORT} -13.7%",
+        f"{SHORT},86.4,75.0",
+        f"root@node:/opt/rocm/bin# ./MIOpenDriver {SHORT}",
+        f"$ {SHORT}",
+        f"12. {SHORT}",
+        f"- `{SHORT}`",
+        f"| command | us |\n|---|---|\n| {SHORT} | 86.4 |",
         f"sizes are n, c, h, w, k\n{PREFIX}{SHORT}\n",
         f"# MIOpenDriver conv; MIOpenDriver conv\nMIOpenDriver {SHORT} # slow; MIOpenDriver conv",
         "#!/bin/sh\n# MIOpenDriver conv -n 5\nMIOpenDriver " + SHORT.replace(" -k", " \\\n  -k"),
@@ -110,6 +120,28 @@ def test_batch_norm(problems, flags, fields):
     assert problems(f"{PREFIX}bnormbfp16 -n 2 -c 4 -H 5 -W 6 {flags}\n") == [meant]
 
 
+def test_float32_has_two_verbs(problems):
+    assert problems("convfp32 -F 1") == problems("conv -F 1") != []
+
+
+@pytest.mark.parametrize("program", ["", "./bin/MIOpenDriver "])
+def test_other_verbs_are_skipped_under_their_own_names(read, program):
+    workload = read(f"{program}layernormfp16 --input 32x768 -F 1\n{program}gemm -m 64 -n 64 -k 64\n")
+    assert (workload.items, workload.skipped) == ([], {"layernormfp16 commands": 1, "gemm commands": 1})
+
+
+@pytest.mark.parametrize("line", [f"# ./bin/MIOpenDriver {SHORT}", f"# {SHORT}"])
+def test_commands_behind_a_root_prompt_are_said_to_be_comments(read, line):
+    with pytest.raises(ArgumentError, match="work:2: the commands begin with #, and were taken for comments"):
+        read(f"# MIOpenDriver is slow here\n{line}\n{line}\n")
+    assert read(f"{line}\n{SHORT}").skipped == {"commands that begin with #, taken for comments": 1}
+
+
+def test_a_shell_command_of_a_verbs_name_is_not_the_drivers(read):
+    with pytest.raises(ArgumentError, match="holds no problems"):
+        read("cat -n train.log\n")
+
+
 def test_repeats_are_merged_and_the_rest_is_counted(read):
     others = ["epoch 1", f"{PREFIX}pool -M 0", f"{PREFIX}convint8 -n 1", "sh: no MIOpenDriver here", "bnorm -f 3", ""]
     workload = read("\n".join([PREFIX + SHORT, *others, PREFIX + SHORT, LONG]))
@@ -131,6 +163,7 @@ def test_repeats_are_merged_and_the_rest_is_counted(read):
         ("conv -n 1 -c\n", "the flag -c has no value"),
         ("conv -n -c 3\n", "the flag -n has no value"),
         ("conv --padh 1\n", "'--padh' stands where a flag"),
+        ("conv -H 7 7 -k 3\n", "'7' stands where a flag"),
         ("conv -F 8\n", "--forw is '8'"),
         ("conv -c 3 -g 2\n", "groups is 2"),
         ("conv -I CHWN\n", "layout is 'CHWN'"),
