@@ -6,7 +6,7 @@ import os
 import time
 import weakref
 from collections import OrderedDict, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from autotuned.base import settings
@@ -18,6 +18,7 @@ from autotuned.cache.key import Key
 from autotuned.cache.link import Link, Offline
 from autotuned.cache.record import Record, Stored
 from autotuned.cache.snapshot import Snapshot
+from autotuned.cache.troubles import UNSAVED
 from autotuned.cache.usage import MAX_SEEN, StepUsage
 from autotuned.cache.wire import Connection
 
@@ -40,15 +41,16 @@ class _Memory:
         return self.blobs.get(digest, ())
 
     def set(self, digest: bytes, blobs: Sequence[bytes]) -> None:
-        self._bytes += sum(map(len, blobs)) - sum(map(len, self.blobs.pop(digest, ())))
+        growth = sum(map(len, blobs)) - sum(map(len, self.blobs.pop(digest, ())))
+        self._bytes += growth
         if blobs:
             self.blobs[digest] = blobs
-        while self._bytes > _MEMORY_BYTES:
+        while self._bytes > _MEMORY_BYTES and self.blobs:
             self._bytes -= sum(map(len, self.blobs.popitem(last=False)[1]))
 
 
 class Client:
-    """Thread-safe. Leases belong to the client, not to a thread: it is granted again those that it holds."""
+    """For any thread or signal handler. Leases belong to the client: it is granted again those that it holds."""
 
     def __init__(self) -> None:
         self._frozen: bool = settings.get("AUTOTUNED_FROZEN")
@@ -77,7 +79,9 @@ class Client:
 
     def lookup(self, key: Key) -> Stored:
         with self._link.lock:
-            return codec.assemble(key, *self._look_up(key))
+            stored = codec.assemble(key, *self._look_up(key))
+            self._link.heed_status()
+            return stored
 
     def claim(self, key: Key) -> tuple[bool, Stored]:
         """Try for the search lease. The Stored is as of the answer, so it may show that no search is needed."""
@@ -92,7 +96,7 @@ class Client:
     def release(self, key: Key) -> None:
         with self._link.lock:
             if key.digest in self._searching:
-                del self._searching[key.digest]
+                self._searching.pop(key.digest, None)
                 self._ask("release", key.digest)
 
     def claim_device(self, identity: str) -> bool:
@@ -106,7 +110,7 @@ class Client:
     def release_device(self, identity: str) -> None:
         with self._link.lock:
             if identity in self._devices:
-                self._devices.remove(identity)
+                self._devices.discard(identity)
                 self._ask("release_device", identity)
 
     def trying(self, key: Key, candidate: str | None) -> None:
@@ -151,6 +155,7 @@ class Client:
     def report(self, usage: StepUsage) -> set[bytes] | None:
         """Hand in a step's counts. Returns the digests of keys that changed since the last report; None for any."""
         with self._link.lock:
+            self._link.heed_status()
             steps, self._deferred = [] if self._frozen else [*self._deferred, usage], []
             rows = [(number, step.step, step.rows()) for number, step in enumerate(steps, self._reports + 1)]
             self._reports += len(rows)
@@ -166,8 +171,10 @@ class Client:
                 self.report(self._deferred.pop())
             if self._unsaved.blobs:
                 self._link.hurry(_LAST_TRY_S)
-                self._ask("flush")  # connecting is what hands them in
+                for batch in self._unsaved_batches():
+                    self._ask("merge", [entry.blob for entry in batch])
             self._await_remote()
+            self._link.heed_status()
             self._link.close()
             if self._snapshot:
                 self._snapshot.close()
@@ -179,7 +186,7 @@ class Client:
         while time.monotonic() < self._wrote_at + _LAST_TRY_S and (status := self._ask("status")):
             if not status["remote_backlog"] or status["remote_error"]:
                 return
-            self._link.lock.wait(0.02)
+            self._link.wait(0.02)
 
     def _open_snapshot(self, path: str | None) -> Snapshot | None:
         try:
@@ -217,7 +224,7 @@ class Client:
                 self._loading_deadline = began + _LOADING_WAIT_S
             if not loading or (not self._frozen and time.monotonic() > (self._loading_deadline or 0)):
                 return reply
-            self._link.lock.wait(0.02)
+            self._link.wait(0.02)
 
     def _look_up(self, key: Key) -> tuple[list[Entry], Sequence[str]]:
         return self._gather(key, self._ask_when_loaded("lookup", key))
@@ -240,16 +247,19 @@ class Client:
         trouble, view = self._ask("submit", key.digest, blobs, ends_lease) or (None, None)
         self._wrote_at = time.monotonic()
         if trouble:
-            self._link.warn_once("offline", f"autotuned keeps its results in memory for now: {trouble}")
+            self._link.warn_once(UNSAVED, f"autotuned: {UNSAVED}: {trouble}")
         elif view and self._unsaved.get(key.digest) is blobs:
             self._unsaved.set(key.digest, ())
         return codec.assemble(key, *self._gather(key, view))
+
+    def _unsaved_batches(self) -> Iterator[list[Entry]]:
+        return batches(intact([blob for blobs in list(self._unsaved.blobs.values()) for blob in blobs]))
 
     def _catch_up(self, connection: Connection, deadline: float) -> None:
         """Tell a daemon, which may be a new one, all that happened without it."""
         self._missed_changes = self._answered
         # Results go first: joining ends the leases under which they were found.
-        for batch in batches(intact([blob for blobs in self._unsaved.blobs.values() for blob in blobs])):
+        for batch in self._unsaved_batches():
             trouble, _ = connection.ask(("merge", [entry.blob for entry in batch]), deadline)
             for entry in () if trouble else batch:
                 digest = codec.digest_of(entry.address)

@@ -5,6 +5,7 @@ hello and the refusal of a hello are the same in every version of the protocol.
 """
 
 import contextlib
+import errno
 import os
 import select
 import socket
@@ -23,7 +24,7 @@ LENGTH = struct.Struct(">I")
 MAX_FRAME_BYTES = 16 << 20
 _CREDENTIALS = struct.Struct("iII")
 _MAX_SOCKET_PATH = 107
-_LEAST_WAIT_S = 0.02  # a process that was itself paused past its deadline still takes the reply that is there
+_LEAST_WAIT_S = 0.1  # a process that was itself held up past its deadline still gives the daemon time to answer
 
 
 class Refused(Error):
@@ -79,6 +80,7 @@ class Connection:
     """A client's end. Deadlines are on the monotonic clock. After any failure but Refused, it can only be closed."""
 
     def __init__(self, path: Path) -> None:
+        self.is_busy = False  # from the start of a request until all of its reply is read
         self._received = bytearray()
         self._socket = socket.socket(socket.AF_UNIX)
         try:
@@ -113,7 +115,7 @@ class Connection:
         while reply is None:
             self._await(select.POLLIN, deadline)
             if not (data := self._socket.recv(1 << 16)):
-                raise ConnectionResetError("the daemon closed the connection")
+                raise ConnectionResetError(errno.ECONNRESET, "the daemon closed the connection")
             self._received += data
             reply = take_frame(self._received)
         match reply:
@@ -133,5 +135,6 @@ class Connection:
         """The socket's own timeout would cost two more system calls a request."""
         poll = select.poll()
         poll.register(self._socket, event)
-        if not poll.poll(1000 * max(deadline - time.monotonic(), _LEAST_WAIT_S)):
-            raise TimeoutError
+        # When a signal handler outlasts the timeout, Python reports that nothing has come without looking again.
+        if not (poll.poll(1000 * max(deadline - time.monotonic(), _LEAST_WAIT_S)) or poll.poll(0)):
+            raise TimeoutError(errno.ETIMEDOUT, "the daemon does not answer")

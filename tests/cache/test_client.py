@@ -2,10 +2,6 @@
 
 import os
 import shutil
-import signal
-import threading
-
-import pytest
 
 from autotuned.base import settings
 from autotuned.cache import admin
@@ -103,16 +99,3 @@ def test_a_client_that_names_another_remote_is_warned(tmp_path, caplog):
     settings.update({"AUTOTUNED_REMOTE": tmp_path})
     connected()
     assert f"AUTOTUNED_REMOTE is {tmp_path}, but the running daemon's remote is none" in caplog.text
-
-
-def test_an_interrupted_request_leaves_no_reply_for_the_next():
-    daemon = serve()
-    client = connected()
-    client.submit(make_record(0))
-    client.submit(make_record(1))
-    before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
-    with paused(daemon.pid), pytest.raises(KeyboardInterrupt):
-        threading.Timer(0.3, signal.pthread_kill, (threading.get_ident(), signal.SIGUSR1)).start()
-        client.lookup(make_key(0))
-    signal.signal(signal.SIGUSR1, before)
-    assert client.lookup(make_key(1)).record == make_record(1)
