@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from autotuned.cache.entry import Damaged, checksum, pack, unpack
-from autotuned.cache.job import MAX_NAME_LENGTH
+from autotuned.cache.job import kept_name
 from autotuned.cache.usage import Counts
 
 from .database import Database, Transaction
@@ -28,10 +28,6 @@ class Process(NamedTuple):
     job: str
     rank: int
     started: float
-
-
-def _printable(name: str) -> str:
-    return name.encode(errors="backslashreplace").decode()[:MAX_NAME_LENGTH]
 
 
 def _add(table: dict[Any, Counts], name: Any, counts: Counts) -> None:
@@ -69,7 +65,7 @@ class UsageLog:
         groups: dict[str, Counts] = {}
         for group, counts in rows.items():
             if type(group) is str and _is_counts(counts):
-                group = _printable(group)
+                group = kept_name(group)
                 group = group if group in history["totals"] or len(history["totals"]) < MAX_GROUPS else OTHER_GROUPS
                 _add(groups, group, counts)
                 _add(history["totals"], group, counts)
@@ -102,7 +98,7 @@ class UsageLog:
         with self._database.read() as transaction:
             history = _decode(transaction.get(name, db=self._database.tables["usage"]))
         history = self._active[name] = history or {
-            "job": _printable(process.job),
+            "job": kept_name(process.job),
             "rank": process.rank,
             "started": process.started,
             "updated": time.time(),

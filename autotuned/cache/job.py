@@ -1,19 +1,29 @@
 """Which job and rank this process belongs to, for the statistics."""
 
+import hashlib
 import os
 import socket
 
 from autotuned.base import settings
 
-MAX_NAME_LENGTH = 200
+_MAX_NAME_LENGTH = 200
 _JOB_VARIABLES = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID", "JOB_ID", "TORCHELASTIC_RUN_ID")
 _RANK_VARIABLES = ("RANK", "PADDLE_TRAINER_ID", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID")
+
+
+def kept_name(name: str) -> str:
+    """A job's or group's name as the statistics hold it: valid UTF-8 of bounded length, and still distinct."""
+    text = name.encode(errors="backslashreplace").decode()
+    if len(text) <= _MAX_NAME_LENGTH:
+        return text
+    ending = f"...{hashlib.blake2b(text.encode(), digest_size=4).hexdigest()}"
+    return text[: _MAX_NAME_LENGTH - len(ending)] + ending
 
 
 def job_name() -> str:
     names = (os.environ.get(variable, "") for variable in _JOB_VARIABLES)
     scheduled = next((name for name in names if name not in ("", "none")), None)  # torchrun's default is "none"
-    return str(settings.get("AUTOTUNED_JOB") or scheduled or f"{socket.gethostname()}:{_process_group()}")
+    return kept_name(settings.get("AUTOTUNED_JOB") or scheduled or f"{socket.gethostname()}:{_process_group()}")
 
 
 def _process_group() -> int:

@@ -57,7 +57,7 @@ def tunable(
             raise ArgumentTypeError(f"{name} is {listed!r}; pass a list")
     if time_limit_s is not None and not validate.real("time_limit_s", time_limit_s) > 0:
         raise ArgumentError(f"time_limit_s is {time_limit_s}; pass a positive number of seconds, or None")
-    named, group = _named(configs), identity.storable("group", group)
+    named, group = _named(configs), identity.key_part("group", group)
     changed = [mutates] if isinstance(mutates, str | int) else list(mutates)
     return lambda function: Tunable(function, group, named, key or _shapes, version, valid, changed, time_limit_s)
 
@@ -147,7 +147,7 @@ class Tunable(TunableCall):
         if given := self._tuned_names.intersection(kwargs):
             raise ArgumentTypeError(f"{min(given)} is set by the configs; leave it out of the call")
         call, epoch = Arguments(args, kwargs, self._mutates), TABLE.epoch
-        entry = tuner().entry(self._subject(identity.storable("the key", key), call))
+        entry = tuner().entry(self._subject(identity.key_part("the key", key), call))
         subject = entry.subject
         assert isinstance(subject, FunctionSubject)
         subject.current.call = call

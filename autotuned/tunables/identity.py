@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import msgpack
 import numpy as np
 
 from autotuned.base.errors import ArgumentError, ArgumentTypeError
@@ -21,6 +22,16 @@ def storable(what: str, value: object) -> Any:
     plain = _plain(what, value, _DEEPEST)
     if len(repr(plain)) > _LONGEST_TEXT:
         raise ArgumentError(f"{what} is over {_LONGEST_TEXT} characters long; keep only what decides the speed")
+    return plain
+
+
+def key_part(what: str, value: object) -> Any:
+    """`storable`, for what a key holds as it is. Keys are UTF-8, which a file's name, for one, need not be."""
+    plain = storable(what, value)
+    try:
+        msgpack.packb(plain)
+    except UnicodeEncodeError as error:
+        raise ArgumentError(f"{what} holds {error.object!r}, which is not UTF-8 text; use another name") from None
     return plain
 
 

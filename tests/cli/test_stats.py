@@ -40,6 +40,14 @@ def test_a_long_job_is_short_to_read_and_names_stay_text():
     assert shlex.split(done.stderr.partition(": ")[2]) == ["autotuned", "stats", f"--job={ODD_NAME}"]
 
 
+def test_a_job_is_found_by_a_long_name_or_one_that_is_not_utf8():
+    names = ["x" * 299 + "a", "x" * 299 + "b", "caf\udce9"]
+    for steps, name in enumerate(names, 1):
+        programs.run(JOB, STEPS=str(steps), AUTOTUNED_JOB=name)
+    listed = report("stats")["jobs"][0]["job"]
+    assert [report("stats", "--job", name)["jobs"][0]["calls"] for name in (*names, listed)] == [1, 2, 3, 1]
+
+
 def test_plot(tmp_path):
     pytest.importorskip("matplotlib")
     assert ".png, .svg, .pdf" in refusal("stats", "--plot", tmp_path / "plot.doc")

@@ -135,6 +135,13 @@ def test_a_call_may_not_set_what_the_configs_do():
     assert searches() == 0
 
 
+def test_a_group_or_key_that_is_not_utf8_is_refused():
+    with pytest.raises(at.ArgumentError, match=r"group holds 'caf\\udce9', which is not UTF-8"):
+        at.tunable(group="caf\udce9", configs=DELAYS)
+    with pytest.raises(at.ArgumentError, match="the key holds"):
+        at.tunable(group="g", configs=DELAYS, key=lambda x: ("caf\udce9", 1))(double)(X)
+
+
 def test_results_in_a_dataclass_are_compared():
     result = dataclasses.make_dataclass("Result", ["values"])
     at.tunable(group="g", configs=[{"n": 1}, {"n": 2}])(lambda x, n: result(n * x))(X)
