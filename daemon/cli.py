@@ -10,7 +10,7 @@ import click
 from autotuned.base.errors import ArgumentError, Error
 from autotuned.base.version import __version__
 from autotuned.cache import admin
-from autotuned.cache.launch import Options, spawn
+from autotuned.cache.launch import DEFAULT_MAX_RECORDS, Options, spawn
 from autotuned.cache.location import Location, check_remote, normal_remote, remote_name
 
 from .service import LOG_FORMAT, serve
@@ -21,7 +21,7 @@ def _start(location: Location, options: Options) -> dict[str, Any]:
         spawn(location, options)
         return admin.status()
     other_remote = location.remote and status["remote"] != remote_name(location.remote)
-    other_bound = options.max_records not in (Options.max_records, status["max_records"])
+    other_bound = options.max_records not in (None, status["max_records"])
     if other_remote or other_bound or options.metrics_port not in (None, status["metrics_port"]):
         raise Error("a daemon is already running with other options; run `autotuned-daemon stop` first")
     return status
@@ -57,7 +57,11 @@ def _run(verb: str | None, remote: str | None, options: Options, as_json: bool) 
 
 @click.command(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
 @click.argument("verb", required=False, type=click.Choice(["start", "stop", "status"]))
-@click.option("--max-records", type=click.IntRange(1, 2**62), default=Options.max_records, help="The store's bound.")
+@click.option(
+    "--max-records",
+    type=click.IntRange(1, 2**62),
+    help=f"The store's bound. Default: {DEFAULT_MAX_RECORDS:,}, or the last one given if that is larger.",
+)
 @click.option("--remote", metavar="DIR|URL", help="A shared directory or a redis:// URL, instead of AUTOTUNED_REMOTE.")
 @click.option("--metrics-port", type=click.IntRange(0, 65535), help="Serve Prometheus metrics; 0 takes a free port.")
 @click.option("--metrics-host", default=Options.metrics_host, help="The address to serve them on.")

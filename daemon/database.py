@@ -3,6 +3,7 @@
 import contextlib
 import faulthandler
 import os
+import resource
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -19,6 +20,7 @@ SET_ASIDE = "damaged-"  # how the names of such files begin
 _TABLES = ("meta", "entries", "queue", "tombstones", "outbox", "seen", "usage")
 _FIRST_MAP_BYTES = 16 << 20
 _PAGE_BYTES = 2 << 20
+_HEAP_RESERVE_BYTES = 128 << 20  # of a limited address space, for requests, threads and records that can't be written
 
 DAMAGE = (
     lmdb.BadTxnError,
@@ -38,7 +40,7 @@ T = TypeVar("T")
 
 
 class WriteFailed(Error):
-    """The disk took no more. The store is as it was."""
+    """The disk or the address space took no more. The store is as it was."""
 
 
 def identity(path: Path) -> tuple[int, int] | None:
@@ -47,6 +49,25 @@ def identity(path: Path) -> tuple[int, int] | None:
     except OSError:
         return None
     return found.st_dev, found.st_ino
+
+
+def address_space_limit() -> str | None:
+    """Words for `ulimit -v`, if it is set. LMDB maps its whole file, which counts towards that limit."""
+    if (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) == resource.RLIM_INFINITY:
+        return None
+    return (
+        f"the daemon's address space is limited to {limit >> 20} MiB (ulimit -v), and the store must fit in it; "
+        "stop the daemon, and run `autotuned-daemon start` under a higher limit"
+    )
+
+
+def _room_to_map(wanted: int) -> int:
+    if (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) == resource.RLIM_INFINITY:
+        return wanted
+    import psutil  # seldom needed, and it would slow every start
+
+    spare = limit - psutil.Process().memory_info().vms - _HEAP_RESERVE_BYTES
+    return min(wanted, max(spare, 0) >> 20 << 20)
 
 
 class Database:
@@ -99,14 +120,17 @@ class Database:
                         result = change(transaction)
                     break
                 except lmdb.MapFullError:
-                    self._environment.set_mapsize(2 * self._environment.info()["map_size"])
+                    mapped = self._environment.info()["map_size"]
+                    if not (more := _room_to_map(mapped)):
+                        raise WriteFailed(f"{self.path} can't grow: {address_space_limit()}") from None
+                    self._environment.set_mapsize(mapped + more)
             # LMDB may leave its last pages unwritten, and then a short file would not prove damage.
             if self.is_in_place() and self.path.stat().st_size < self.size():
                 os.truncate(self.path, self.size())
         except DAMAGE:
             raise
         except (lmdb.Error, OSError) as error:
-            self._reopen_after_panic()
+            self._reopen_if_unusable()
             raise WriteFailed(f"can't write to {self.path} ({error}); is the disk full?") from None
         return result
 
@@ -152,11 +176,11 @@ class Database:
             self._environment.close()
             self._environment = None
 
-    def _reopen_after_panic(self) -> None:
-        """LMDB refuses all further work once a commit's last page could not be written, though the file is sound."""
+    def _reopen_if_unusable(self) -> None:
+        """LMDB refuses all work after it fails to write a commit's last page or to map more, yet the file is sound."""
         try:
             self.read().abort()
-        except lmdb.PanicError:
+        except lmdb.Error:
             if self.is_in_place():
                 self.close()
                 self._open()

@@ -6,6 +6,7 @@ import itertools
 import logging
 import os
 import random
+import stat
 import time
 from collections.abc import Iterator, Sequence
 from operator import attrgetter
@@ -36,9 +37,19 @@ class DirectoryRemote:
         self._origin: str | None = progress[0] if progress else None
         self._read: set[str] = set(progress[1] if progress else ())
         self._retry_at: dict[str, float] = {}
+        self._passed_over: dict[str, str] = {}  # why, by name
+        self._unremovable: set[str] = set()
 
     def progress(self) -> Any:
         return self._origin, sorted(self._read)
+
+    def probe(self) -> None:
+        self._names()
+
+    def warnings(self) -> list[str]:
+        if not (reasons := list(self._passed_over.values())):
+            return []
+        return [f"some files of the remote {self._path} can't be read: {len(reasons)} in all, such as {reasons[0]}"]
 
     def lost_data(self) -> bool:
         if (origin := self._origin) is None or origin in self._names():
@@ -53,6 +64,7 @@ class DirectoryRemote:
             names = self._names()
             self._adopt_origin(names)
             self._read &= names
+            self._passed_over = {name: why for name, why in self._passed_over.items() if name in names}
             for name in sorted(names - self._read):
                 if name.endswith(_SNAPSHOT) and self._retry_at.get(name, 0) < time.monotonic():
                     try:
@@ -70,11 +82,11 @@ class DirectoryRemote:
             self._origin = origin.name
         snapshot.write(path := self._new_file(_SNAPSHOT), sorted(entries, key=_address))
         self._read.add(path.name)
-        if sum(name.endswith(_SNAPSHOT) for name in names) >= random.randint(*_CROWDED_FILES):
-            try:
-                self._compact(names)
-            except (OSError, ArgumentError) as error:
-                log.info("left %s uncompacted: %s", self._path, error)
+        try:
+            if len(names) >= (crowd := random.randint(*_CROWDED_FILES)):
+                self._compact(self._removable(names, path.stat().st_uid), crowd)
+        except (OSError, ArgumentError) as error:
+            log.info("left %s uncompacted: %s", self._path, error)
 
     def _names(self) -> set[str]:
         try:
@@ -98,22 +110,32 @@ class DirectoryRemote:
                 yield from batches(salvage(file))
                 raise
         self._read.add(name)
+        self._passed_over.pop(name, None)
 
     def _pass_over(self, name: str, error: Exception) -> None:
         if name not in self._retry_at:
             log.warning("passing over a file of the remote: %s", error)
         damaged = isinstance(error, snapshot.DamagedSnapshot)
         self._retry_at[name] = time.monotonic() + (_RETRY_S if damaged else _SETTLED_S)
+        if not damaged:
+            self._passed_over[name] = str(error)
         with contextlib.suppress(OSError):
             if damaged and _age(path := self._path / name) > _SETTLED_S:
                 log.warning("set aside %s", path.rename(path.with_suffix(".damaged")))
 
-    def _compact(self, names: set[str]) -> None:
+    def _removable(self, names: set[str], our_uid: int) -> set[str]:
+        """Merging a file that must stay would only copy it. In a sticky directory, each user merges their own."""
+        self._unremovable &= names
+        names = names - self._unremovable
+        if not self._path.stat().st_mode & stat.S_ISVTX:
+            return names
+        return {name for name in names if _owner(self._path / name) == our_uid}
+
+    def _compact(self, names: set[str], crowd: int) -> None:
         """A file is removed only once one that holds all of it is durable, so rivals cost space but lose nothing."""
-        sound = (self._path / name for name in names & self._read if name.endswith(_SNAPSHOT))
-        inputs = sorted(sound, key=os.path.getsize)[:-_SPARED_LARGEST][:_MOST_INPUTS]
-        if len(inputs) < 2:
+        if len(sound := [self._path / name for name in names & self._read]) < crowd:
             return
+        inputs = sorted(sound, key=os.path.getsize)[:-_SPARED_LARGEST][:_MOST_INPUTS]
         with contextlib.ExitStack() as stack:
             sources = [snapshot.read(stack.enter_context(snapshot.open_file(path))) for path in inputs]
             rivals = itertools.groupby(heapq.merge(*sources, key=_address), _address)
@@ -121,7 +143,17 @@ class DirectoryRemote:
         self._read.add(output.name)
         drafts = (self._path / name for name in names if snapshot.is_draft(name))
         for path in (*inputs, *(draft for draft in drafts if draft.exists() and _age(draft) > _ABANDONED_S)):
-            path.unlink(missing_ok=True)
+            try:
+                path.unlink(missing_ok=True)
+            except PermissionError:
+                self._unremovable.add(path.name)
+
+
+def _owner(path: Path) -> int | None:
+    try:
+        return path.lstat().st_uid
+    except FileNotFoundError:  # another node has just merged it
+        return None
 
 
 def _age(path: Path) -> float:

@@ -15,6 +15,7 @@ from autotuned.cache.entry import HEADER, Entry, batches, intact
 _PREFIX = "autotuned:1:"
 _ENTRIES = _PREFIX + "entries"  # hash: address to entry
 _CHANGES = _PREFIX + "changes"  # sorted set: address, by the number of its latest change
+_ORIGIN = _PREFIX + "origin"  # a random token, replaced whenever the changes are numbered anew
 _LEASE_MS = 5000  # the daemon renews it, so it need only outlast a hiccup
 _TIMEOUT_S = 3
 _NODE_TTL_S = 30 * 24 * 3600
@@ -24,7 +25,8 @@ _PULL_ENTRIES = 200
 _SWAP = f"""
 local change = tonumber(redis.call('ZREVRANGE', KEYS[2], 0, 0, 'WITHSCORES')[2] or 0)
 local raced = 0
-for i = 1, #ARGV, 3 do
+if change == 0 then redis.call('SET', KEYS[3], ARGV[1]) end
+for i = 2, #ARGV, 3 do
     if string.sub(redis.call('HGET', KEYS[1], ARGV[i]) or '', 1, {HEADER.size}) == ARGV[i + 1] then
         change = change + 1
         redis.call('HSET', KEYS[1], ARGV[i], ARGV[i + 2])
@@ -34,6 +36,16 @@ for i = 1, #ARGV, 3 do
     end
 end
 return raced
+"""
+# A server that is short of memory evicts whole keys, and may take the entries or their order alone.
+_INSPECT = """
+if redis.call('HLEN', KEYS[1]) ~= redis.call('ZCARD', KEYS[2]) then
+    redis.call('DEL', KEYS[2])
+    for change, address in ipairs(redis.call('HKEYS', KEYS[1])) do redis.call('ZADD', KEYS[2], change, address) end
+    redis.call('SET', KEYS[3], ARGV[1])
+end
+local last_change = redis.call('ZREVRANGE', KEYS[2], 0, 0, 'WITHSCORES')[2] or 0
+return {redis.call('GET', KEYS[3]) or '', tonumber(redis.call('GET', KEYS[4]) or 0), tonumber(last_change)}
 """
 _HOLD = f"""
 local held = 0
@@ -62,19 +74,27 @@ class RedisRemote:
         self._node: str = progress[0] if progress else f"{_PREFIX}node:{os.urandom(12).hex()}"
         self._writes: int = progress[1] if progress else 0
         self._last_change: int = progress[2] if progress else 0
+        self._origin: bytes = progress[3] if progress and progress[3:] else b""
         self._counting = threading.Lock()
         self._rolled_back = False
 
     def progress(self) -> Any:
-        return self._node, self._writes, self._last_change
+        return self._node, self._writes, self._last_change, self._origin
+
+    def probe(self) -> None:
+        self._redis.eval("return 1", 0)
+
+    def warnings(self) -> list[str]:
+        return []
 
     def lost_data(self) -> bool:
         with self._counting:
-            query = self._redis.pipeline(transaction=False)
-            writes, newest = query.get(self._node).zrevrange(_CHANGES, 0, 0, withscores=True).execute()
-            writes, last_change = int(writes or 0), newest[0][1] if newest else 0
-            if lost := self._rolled_back or writes < self._writes or last_change < self._last_change:
+            keys = _ENTRIES, _CHANGES, _ORIGIN, self._node
+            origin, writes, last_change = self._redis.eval(_INSPECT, len(keys), *keys, os.urandom(12))
+            renumbered = origin != self._origin and (self._writes or self._last_change)
+            if lost := renumbered or self._rolled_back or writes < self._writes or last_change < self._last_change:
                 self._writes, self._last_change, self._rolled_back = writes, 0, False
+            self._origin = origin
             return bool(lost)
 
     def pull(self) -> Iterator[list[Entry]]:
@@ -92,7 +112,7 @@ class RedisRemote:
 
     def push(self, entries: Sequence[Entry]) -> None:
         while swaps := self._swaps(entries):
-            if not self._redis.eval(_SWAP, 2, _ENTRIES, _CHANGES, *swaps):
+            if not self._redis.eval(_SWAP, 3, _ENTRIES, _CHANGES, _ORIGIN, os.urandom(12), *swaps):
                 break
         self._count_write()
 
@@ -125,6 +145,8 @@ class RedisRemote:
     def _count_write(self) -> None:
         with self._counting:
             query = self._redis.pipeline(transaction=False)
-            writes, _ = query.incr(self._node).expire(self._node, _NODE_TTL_S).execute()
+            writes, _, origin = query.incr(self._node).expire(self._node, _NODE_TTL_S).get(_ORIGIN).execute()
+            if not self._writes:  # this node's first write may be what began the numbering
+                self._origin = origin or b""
             self._rolled_back |= writes <= self._writes
             self._writes = writes

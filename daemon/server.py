@@ -13,7 +13,7 @@ from autotuned.base.version import __version__
 from autotuned.cache import codec
 from autotuned.cache.entry import Damaged, intact, parse
 from autotuned.cache.key import DIGEST_BYTES
-from autotuned.cache.launch import Options
+from autotuned.cache.launch import DEFAULT_MAX_RECORDS, Options
 from autotuned.cache.location import Location, remote_name
 from autotuned.cache.wire import PROTOCOL, Refused
 
@@ -31,11 +31,23 @@ if TYPE_CHECKING:
 log = logging.getLogger("autotuned.daemon")
 
 
+def _bound(database: Database, asked: int | None) -> int:
+    """A daemon that a job starts is given no bound, and must not trim a store that was allowed to be larger."""
+    if asked is None:
+        with database.read() as transaction:
+            held = database.count(transaction, "queue")
+        last_asked = database.meta("max_records")
+        return max(DEFAULT_MAX_RECORDS, last_asked if type(last_asked) is int else held)
+    with contextlib.suppress(WriteFailed):
+        database.set_meta("max_records", asked)
+    return asked
+
+
 class Server:
     def __init__(self, location: Location, options: Options, database: Database) -> None:
         self.location = location
         self.database = database
-        self.store = Store(database, options.max_records, self.note_changes)
+        self.store = Store(database, _bound(database, options.max_records), self.note_changes)
         self.recovery = Recovery(self.store, location)
         self.leases = Leases(location.live / "leases", options.lease_s)
         self.usage = UsageLog(database)
@@ -99,9 +111,10 @@ class Server:
             "loading": self._is_loading(),
             "remote": remote_name(self.location.remote),
             "remote_error": self.sync.error if self.sync else None,
+            "remote_unread": bool(self.sync and not (self.sync.has_pulled or self.sync.error)),
             "remote_backlog": self.store.outbox_size() if self.sync else 0,
             "metrics_port": self.metrics_port,
-            "warnings": [*self.recovery.warnings(), *(self.sync.warnings() if self.sync else ())],
+            "warnings": [text for part in (self.recovery, self.store, self.sync) if part for text in part.warnings()],
         }
 
     def start_sync(self) -> None:

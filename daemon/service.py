@@ -17,7 +17,7 @@ from autotuned.cache.launch import NOT_RUNNING, Options, try_lock
 from autotuned.cache.location import Location, remote_name
 from autotuned.cache.wire import Connection, socket_address
 
-from .database import Database, identity
+from .database import Database, address_space_limit, identity
 from .server import Server
 from .session import Session
 
@@ -121,6 +121,8 @@ async def _serve(location: Location, options: Options, on_listening: Callable[[]
     if not server.database.is_in_place():
         return False
     server.flush()
+    if server.store.unsaved:
+        log.warning("%d entries were never written, and are lost", len(server.store.unsaved))
     if server.sync:
         await server.sync.finish()
     return True
@@ -136,6 +138,7 @@ def serve(location: Location, options: Options, on_listening: Callable[[], None]
         _lock_store(location)
         clean = asyncio.new_event_loop().run_until_complete(_serve(location, options, on_listening))
     except (OSError, lmdb.Error) as error:
-        raise Error(f"can't serve {location.store}: {error}") from None
+        limit = address_space_limit() if isinstance(error, lmdb.MemoryError) else None
+        raise Error(f"can't serve {location.store}: {limit or error}") from None
     logging.shutdown()
     os._exit(0 if clean else 1)

@@ -1,13 +1,17 @@
 """Records, pins and bans: merged as they come, kept to a bound, and queued for the remote."""
 
 import itertools
+import logging
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from autotuned.cache import codec
 from autotuned.cache.entry import Entry, batches, intact
+from autotuned.cache.troubles import UNSAVED
 
 from .database import Database, Transaction, WriteFailed
+
+log = logging.getLogger("autotuned.daemon")
 
 _UNSAVED_BYTES = 32 << 20
 _CHORE_ITEMS = 5000
@@ -37,6 +41,7 @@ class Store:
         self.max_records = max_records
         self.has_remote = False
         self.unsaved: dict[bytes, Entry] = {}  # what a full disk refused, still served to every rank
+        self._why_unsaved = ""
         self._on_change = on_change
         # Eviction is first in, first out, with a second chance for what was used: so a look-up writes nothing.
         self._used = bytearray(1 << _USE_BITS)
@@ -44,6 +49,9 @@ class Store:
     def records(self) -> int:
         with self.database.read() as transaction:
             return self.database.count(transaction, "queue") - self.database.count(transaction, "tombstones")
+
+    def warnings(self) -> list[str]:
+        return [f"{UNSAVED}: {self._why_unsaved}"] if self.unsaved else []
 
     def blobs_of(self, digest: bytes) -> tuple[bool, list[bytes]]:
         """Whether the key has a record or tombstone, and all entries that bear on it, unchecked."""
@@ -70,6 +78,9 @@ class Store:
         try:
             merged = Merged(None, self.database.write(lambda txn: self._merge(txn, entries, from_remote)))
         except WriteFailed as failure:
+            if not self.unsaved:
+                log.warning("%s: %s", UNSAVED, failure)
+            self._why_unsaved = str(failure)
             merged = Merged(str(failure), self._keep_unsaved(entries))
         outcomes = zip(entries, merged.outcomes, strict=True)
         if changed := {codec.digest_of(entry.address) for entry, outcome in outcomes if outcome == "added"}:

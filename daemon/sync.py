@@ -4,23 +4,20 @@ import asyncio
 import contextlib
 import logging
 import math
-import re
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
-from urllib.parse import unquote
 
 from autotuned.base.errors import Error
 from autotuned.cache import codec
 from autotuned.cache.entry import intact
-from autotuned.cache.location import check_remote, is_url, remote_name
+from autotuned.cache.location import remote_name
 
 from .database import DAMAGE, WriteFailed
-from .directory_remote import DirectoryRemote
 from .leases import Leases
-from .remote import Remote, SharesLeases
+from .remote import HUNG_S, Remote, SharesLeases, open_remote, without_passwords
 from .store import Store
 
 log = logging.getLogger("autotuned.daemon")
@@ -33,39 +30,32 @@ _CLAIM_S = 1.0
 _PROMPT_S = 0.1  # a job waits a round trip for each lease, so a slower remote is asked for none
 _STALLED_S = 1.0  # a first pull that has brought nothing for so long is waited for no more
 _FINISH_S = 4.0
-
-
-def _open(remote: str, progress: Any) -> Remote:
-    check_remote(remote)
-    if not is_url(remote):
-        return DirectoryRemote(remote, progress)
-    try:
-        from .redis_remote import RedisRemote
-    except ImportError:
-        raise Error("it needs redis-py: pip install 'autotuned[redis]'") from None
-    try:
-        return RedisRemote(remote, progress)
-    except (ValueError, TypeError):  # whose message may quote a part of the password
-        raise Error("the URL is malformed; percent-encode any / ? # or @ in its password") from None
-
-
-def _without_passwords(text: str, remote: str) -> str:
-    for secret in re.findall(r"(?<=://).*(?=@)|(?<=password=)[^&]+", remote):
-        for part in filter(None, re.split("[:/?#@]", secret)):
-            text = re.sub(rf"(?<!\w)({re.escape(part)}|{re.escape(unquote(part))})(?!\w)", "***", text, flags=re.I)
-    return text
+_HUNG_PUSH_S = 60.0  # one push may merge a whole directory
+_LONGEST_REFILL_PAUSE_S = 600.0
+_LOSSES_TO_WARN = 4
 
 
 class _Chore:
     """Something done over and over, with a thread for the calls that block."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_hang: "Callable[[_Chore, Exception], None]", hung_s: float = HUNG_S) -> None:
+        self._on_hang, self._hung_s = on_hang, hung_s
         self.due = asyncio.Event()
         self.error: str | None = None
         self._thread = ThreadPoolExecutor(1)
 
     def run(self, function: Callable[..., T], *arguments: Any) -> "asyncio.Future[T]":
-        return asyncio.get_running_loop().run_in_executor(self._thread, function, *arguments)
+        loop = asyncio.get_running_loop()
+        call = loop.run_in_executor(self._thread, function, *arguments)
+
+        def check() -> None:
+            # A call on a dead mount neither returns nor fails, and nothing can end it.
+            if not call.done():
+                self._on_hang(self, Error(f"it has not answered for {self._hung_s:.0f} s"))
+
+        alarm = loop.call_later(self._hung_s, check)
+        call.add_done_callback(lambda _: alarm.cancel())
+        return call
 
     async def rest(self) -> None:
         await asyncio.sleep(_LEAST_GAP_S)
@@ -83,9 +73,11 @@ class Sync:
         self._address = remote
         self._name = remote_name(remote)
         self._remote: Remote | None = None
+        self.has_pulled = False
         self._unusable: str | None = None
-        self._pulling, self._pushing, self._leasing = _Chore(), _Chore(), _Chore()
-        self._claiming = _Chore()  # apart, so that a job doesn't wait behind releases
+        self._pulling, self._leasing = _Chore(self._note), _Chore(self._note)
+        self._pushing = _Chore(self._note, _HUNG_PUSH_S)
+        self._claiming = _Chore(self._note)  # apart, so that a job doesn't wait behind releases
         self._loading_until: float | None = time.monotonic() + 2 * _STALLED_S
         self._round_trips_s = deque([0.0] * 3, maxlen=3)  # the latest; one slow one may be this node's own doing
         self._releases: dict[asyncio.Task[bool], bytes] = {}
@@ -93,6 +85,8 @@ class Sync:
         is_known = bool(known) and known[0] == self._name
         self._progress = known[1] if is_known else None
         self._resend_after: bytes | None = None if is_known else b""  # from where the store is still to be queued
+        self._resend_at = -math.inf
+        self._losses = 0  # of the remote's data, one soon after another
         store.has_remote = True
         self._task = asyncio.create_task(self._run())
 
@@ -105,7 +99,9 @@ class Sync:
             return [f"the remote {self._name} is out of use: {self.error}"]
         if isinstance(self._remote, SharesLeases) and not self.shares_leases():
             return [f"the remote {self._name} is too slow for leases, so several nodes may search one problem"]
-        return []
+        if self._losses >= _LOSSES_TO_WARN and self._has_lost_data_lately():
+            return [f"the remote {self._name} keeps losing its records; is it too small for them?"]
+        return self._remote.warnings() if self._remote else []
 
     def is_loading(self) -> bool:
         return self._loading_until is not None and time.monotonic() < self._loading_until
@@ -150,7 +146,8 @@ class Sync:
         """One last push, since a scheduler ends the daemon with the job."""
 
         async def last_push() -> None:
-            self._remote = self._remote or _open(self._address, self._progress)
+            self._remote = self._remote or open_remote(self._address, self._progress)
+            self._resend_at = -math.inf
             await self._push(self._remote)
             self._save_progress(self._remote)
             await asyncio.gather(*self._releases)
@@ -161,7 +158,7 @@ class Sync:
 
     async def _run(self) -> None:
         try:
-            self._remote = remote = await self._pulling.run(_open, self._address, self._progress)
+            self._remote = remote = await self._pulling.run(open_remote, self._address, self._progress)
         except Error as error:
             self._unusable, self._loading_until = str(error), None
             log.warning("%s", *self.warnings())
@@ -193,16 +190,14 @@ class Sync:
 
     def _note(self, chore: _Chore, error: Exception) -> None:
         was_well = not self.error
-        chore.error = _without_passwords(str(error), self._address) or "it is too slow"
+        chore.error = without_passwords(str(error), self._address) or "it is too slow"
         if was_well:
             log.warning("%s", *self.warnings())
 
     async def _pull(self, remote: Remote) -> None:
         try:
             if await self._pulling.run(remote.lost_data):
-                log.warning("the remote %s has lost data; sending it the whole store", self._name)
-                self._resend_after = b""
-                self.push_soon()
+                self._plan_refill()
             pulled = remote.pull()
             while (batch := await self._pulling.run(next, pulled, None)) is not None:
                 trouble, outcomes = self._store.merge(batch, from_remote=True)
@@ -212,14 +207,27 @@ class Sync:
                     self._loading_until = time.monotonic() + _STALLED_S
         finally:
             self._loading_until = None
+        self.has_pulled = True
         self._save_progress(remote)
+
+    def _has_lost_data_lately(self) -> bool:
+        return time.monotonic() < self._resend_at + _LONGEST_REFILL_PAUSE_S
+
+    def _plan_refill(self) -> None:
+        """With growing pauses, or a server that evicts what it is sent would be sent the whole store without end."""
+        if time.monotonic() >= self._resend_at:
+            log.warning("the remote %s has lost data; sending it the whole store", self._name)
+            self._losses = self._losses + 1 if self._has_lost_data_lately() else 1
+            self._resend_at = time.monotonic() + min(2**self._losses - 2, _LONGEST_REFILL_PAUSE_S)
+        self._resend_after = b""
+        self.push_soon()
 
     def _save_progress(self, remote: Remote) -> None:
         if self._resend_after is None and not self._store.unsaved:
             self._store.database.set_meta("remote", (self._name, remote.progress()))
 
     async def _push(self, remote: Remote) -> None:
-        while self._resend_after is not None:
+        while self._resend_after is not None and time.monotonic() >= self._resend_at:
             self._store.database.set_meta("remote", None)
             self._resend_after = self._store.mark_unsent(self._resend_after)
             await asyncio.sleep(0.001)

@@ -1,6 +1,7 @@
 """What the commands do to the cache. Unlike a job's client, this raises Error when the daemon can't be had."""
 
 import contextlib
+import functools
 import os
 import re
 import signal
@@ -17,14 +18,18 @@ from autotuned.cache.entry import Damaged, Entry, batches, intact, unpack
 from autotuned.cache.key import Key
 from autotuned.cache.launch import NOT_RUNNING, connect_or_start, try_lock
 from autotuned.cache.location import Location, configured_directory, locate, normal_remote, remote_name
+from autotuned.cache.patience import within
 from autotuned.cache.record import Stored
 from autotuned.cache.snapshot import FilePath, Snapshot
 from autotuned.cache.statistics import JobStatistics, by_job
+from autotuned.cache.troubles import troubles
 from autotuned.cache.wire import Connection
 
 _REPLY_S = 30
 _STATUS_S = 3
 _STOP_S = 15
+_LOCATE_S = 10
+_SEND_S = 60
 _RETRY_PAUSES_S = (0.01, 0.1, 0.5)
 
 
@@ -49,7 +54,8 @@ class Imported:
 
 
 def current_location(*, create: bool) -> Location:
-    return locate(configured_directory(), normal_remote(settings.get("AUTOTUNED_REMOTE")), create=create)
+    directory, remote = configured_directory(), normal_remote(settings.get("AUTOTUNED_REMOTE"))
+    return within(_LOCATE_S, functools.partial(locate, directory, remote, create=create), f"the directory {directory}")
 
 
 @contextlib.contextmanager
@@ -110,7 +116,9 @@ class Admin:
     def __init__(self) -> None:
         self._location = current_location(create=True)
         self._connection: Connection | None = None
-        while self._ask("status")["loading"]:
+        self._has_written = False
+        # Longer than a job waits for a slow remote, or an export on a new node would lack records without a word.
+        while (status := self.status())["loading"] or status.get("remote_unread"):
             time.sleep(0.05)
 
     def __enter__(self) -> Self:
@@ -123,6 +131,24 @@ class Admin:
         if self._connection:
             self._connection.close()
             self._connection = None
+
+    def status(self) -> dict[str, Any]:
+        return dict(self._ask("status"))
+
+    def troubles(self) -> list[str]:
+        """Why what this reads may be incomplete, or what it writes may not be kept or shared."""
+        return troubles(self.status(), self._location.remote)
+
+    def await_remote(self) -> None:
+        """Let the daemon send what this has written, since it dies with a container whose command has ended."""
+        give_up = time.monotonic() + _SEND_S
+        while self._has_written and (status := self.status())["remote_backlog"] and not status["remote_error"]:
+            if time.monotonic() > give_up:
+                return
+            time.sleep(0.05)
+
+    def is_empty(self) -> bool:
+        return next(self._scan(b""), None) is None
 
     def records(self) -> Iterator[Stored]:
         """Every record, without its artifacts, in the order of the ids. Each Stored has its record."""
@@ -240,6 +266,7 @@ class Admin:
         if settings.get("AUTOTUNED_FROZEN"):
             raise ArgumentError("AUTOTUNED_FROZEN is on, so the store can't be changed; unset it for this command")
         trouble, outcomes = self._ask("merge", [entry.blob for entry in entries])
+        self._has_written = True
         if trouble:
             raise Error(trouble)
         return tuple(outcomes)

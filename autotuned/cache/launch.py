@@ -16,6 +16,7 @@ from autotuned.cache.wire import Connection
 
 ORDERS_VARIABLE = "_AUTOTUNED_DAEMON"  # not an argument, where any user could read a remote's password
 NOT_RUNNING = (FileNotFoundError, NotADirectoryError, ConnectionRefusedError)
+DEFAULT_MAX_RECORDS = 1_000_000
 _START_TIMEOUT_S = 30
 _RIVAL_STARTER_S = 5
 _DAEMON_IMPORTS = ("autotuned", "lmdb", "msgpack", "prometheus_client", "psutil", "redis")
@@ -23,7 +24,7 @@ _DAEMON_IMPORTS = ("autotuned", "lmdb", "msgpack", "prometheus_client", "psutil"
 
 @dataclass(frozen=True)
 class Options:
-    max_records: int = 1_000_000
+    max_records: int | None = None
     metrics_host: str = "127.0.0.1"
     metrics_port: int | None = None
     idle_exit_s: float | None = 600
@@ -58,7 +59,8 @@ def spawn(location: Location, options: Options) -> None:
         # The daemon lets go of this pipe when it listens, and writes to it only why it can't.
         complaint = subprocess.run(
             [sys.executable, "-P", "-m", "autotuned.daemon.detached"],
-            env={**os.environ, "PYTHONPATH": _search_path(), ORDERS_VARIABLE: orders},
+            # Or each thread's heap would take 64 MiB of an address space that `ulimit -v` may limit.
+            env={**os.environ, "MALLOC_ARENA_MAX": "1", "PYTHONPATH": _search_path(), ORDERS_VARIABLE: orders},
             cwd="/",
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,

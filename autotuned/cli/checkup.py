@@ -15,6 +15,7 @@ from autotuned.cache import admin
 from autotuned.cache.location import check_remote, remote_name
 from autotuned.cache.snapshot import Snapshot
 from autotuned.cli.output import counted, size
+from autotuned.daemon.remote import fault_of  # type: ignore[import-not-found]
 from autotuned.devices import registry
 
 _PLATFORMS = {"cuda": "NVIDIA GPU", "rocm": "AMD GPU", "cpu": "CPU"}
@@ -119,15 +120,16 @@ def _remote(status: dict[str, Any]) -> Finding:
         check_remote(settings.get("AUTOTUNED_REMOTE"))
     except Error as error:
         return Finding("Cache", "remote", "failed", str(error))
-    wanted = remote_name(admin.current_location(create=False).remote)
+    wanted = remote_name(address := admin.current_location(create=False).remote)
     if wanted and wanted != status["remote"]:
         cure = "run `autotuned-daemon stop`, and the next one takes AUTOTUNED_REMOTE"
         return Finding("Cache", "remote", "warning", f"the daemon uses {status['remote']}, not {wanted}; {cure}")
-    if status.get("remote_error"):
-        return Finding("Cache", "remote", "failed", f"{status['remote']}: {status['remote_error']}")
+    # Tried from here too, since there may be no daemon, or one that has yet to notice.
+    if fault := status.get("remote_error") or (address and fault_of(address)):
+        return Finding("Cache", "remote", "failed", f"{status['remote']}: {fault}")
     if not status["remote"]:
         return Finding("Cache", "remote", "absent", "to share records between machines, set AUTOTUNED_REMOTE")
-    return Finding("Cache", "remote", "ok", status["remote"] + ("" if status["running"] else ", not tried yet"))
+    return Finding("Cache", "remote", "ok", status["remote"])
 
 
 def _snapshot() -> Iterator[Finding]:

@@ -10,11 +10,11 @@ import click
 
 from autotuned.base.errors import ArgumentError
 from autotuned.cache import codec
-from autotuned.cache.admin import Admin
 from autotuned.cache.key import Key
 from autotuned.cache.record import Stored, Trial
 from autotuned.cache.snapshot import Snapshot
 from autotuned.cli.output import counted, duration, json_option, print_json, ratio, say, size
+from autotuned.cli.store import open_store
 from autotuned.cli.summary import Summary, choice_of, record_of, summarise
 from autotuned.cli.table import print_table
 from autotuned.search.choice import is_banned, noise_us, rank
@@ -31,7 +31,7 @@ def explain(id: str, snapshot: str | None, as_json: bool) -> None:
     ID is from `autotuned ls`; its first few digits are enough.
     """
     if snapshot is None:
-        with Admin() as admin:
+        with open_store() as admin:
             stored = admin.resolve(id)
     else:
         stored = _in_snapshot(snapshot, id)

@@ -11,6 +11,7 @@ from autotuned.base import settings
 from autotuned.cache.admin import Admin
 from autotuned.cache.snapshot import Snapshot
 from autotuned.cli.output import counted, duration, json_option, note, ratio
+from autotuned.cli.store import open_store
 from autotuned.cli.summary import Summary, record_of, summarise
 from autotuned.cli.table import print_table
 
@@ -21,7 +22,7 @@ from autotuned.cli.table import print_table
 @json_option
 def ls(group: str | None, snapshot: str | None, as_json: bool) -> None:
     """List the records and their winners."""
-    with Admin() if snapshot is None else Snapshot(snapshot) as source:
+    with open_store() if snapshot is None else Snapshot(snapshot) as source:
         summaries = (summarise(stored) for stored in source.records() if group in (None, record_of(stored).key.group))
         if as_json:
             _stream_json(summaries)

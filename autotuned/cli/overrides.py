@@ -9,6 +9,7 @@ from autotuned.base.errors import ArgumentError
 from autotuned.cache.admin import Admin
 from autotuned.cache.record import Stored, Trial
 from autotuned.cli.output import counted, duration, json_option, note, print_json, say, size
+from autotuned.cli.store import open_store
 from autotuned.cli.summary import record_of, summarise
 from autotuned.search.choice import is_banned
 from autotuned.search.limits import workspace_limit
@@ -23,7 +24,7 @@ _everywhere = click.option("--all", "everywhere", is_flag=True, help="For every 
 @json_option
 def pin(id: str, candidate: str, as_json: bool) -> None:
     """Make CANDIDATE the winner of the record ID. `autotuned explain ID` lists the candidates."""
-    with Admin() as admin:
+    with open_store() as admin:
         stored = admin.resolve(id)
         key, matches = record_of(stored).key, _named(stored, candidate)
         trial, *others = [trial for trial in matches if trial.name == candidate] or matches
@@ -46,7 +47,7 @@ def pin(id: str, candidate: str, as_json: bool) -> None:
 @json_option
 def unpin(id: str, as_json: bool) -> None:
     """Undo a record's pin."""
-    with Admin() as admin:
+    with open_store() as admin:
         stored = admin.resolve(id)
         changed = admin.unpin(record_of(stored).key)
         _report(admin, stored, f"Unpinned {stored.pin}." if changed else "Nothing was pinned.", changed, as_json)
@@ -62,7 +63,7 @@ def ban(words: Sequence[str], everywhere: bool, as_json: bool) -> None:
     CANDIDATE is a name from `autotuned explain`, or the part before a slash for a whole family.
     """
     id, candidate = _split(words, everywhere)
-    with Admin() as admin:
+    with open_store() as admin:
         if id is None:
             admin.ban(None, candidate)
             if all(trial.stock for stored in admin.records() for trial in _matching(stored, candidate)):
@@ -83,7 +84,7 @@ def ban(words: Sequence[str], everywhere: bool, as_json: bool) -> None:
 def unban(words: Sequence[str], everywhere: bool, as_json: bool) -> None:
     """Undo the ban that was made with the same arguments, or end a candidate's suspension after crashes."""
     id, candidate = _split(words, everywhere)
-    with Admin() as admin:
+    with open_store() as admin:
         stored = None if id is None else admin.resolve(id)
         changed = admin.unban(record_of(stored).key if stored else None, candidate)
         done = f"Unbanned {candidate}." if changed else f"There was no such ban on {candidate}."
@@ -104,7 +105,7 @@ def rm(ids: Sequence[str], everything: bool, as_json: bool) -> None:
     """Remove records, so that their problems are searched again. Pins and bans stay."""
     if bool(ids) == everything:
         raise click.UsageError("give either the ids of records or --all")
-    with Admin() as admin:
+    with open_store() as admin:
         keys = {record_of(admin.resolve(id)).key for id in ids}
         removed = admin.remove(None) if everything else sum(map(admin.remove, keys))
     if as_json:

@@ -5,12 +5,15 @@ from collections.abc import Sequence
 
 import click
 
-from autotuned.cache.admin import Admin
+from autotuned.base.errors import Error
 from autotuned.cache.snapshot import Snapshot
 from autotuned.cli.changes import Change, compare
-from autotuned.cli.output import counted, duration, json_option, print_json, ratio, say
+from autotuned.cli.output import counted, duration, json_option, note, print_json, ratio, say
+from autotuned.cli.store import HOW_JOBS_REPORT, open_store
 from autotuned.cli.summary import Summary
 from autotuned.cli.table import print_table
+
+_HIGHER_BOUND = "`autotuned-daemon start --max-records N` allows more"
 
 
 @click.command()
@@ -20,8 +23,13 @@ def export(file: str, as_json: bool) -> None:
     """Write every record, pin and ban to a snapshot file."""
     if file == "-":
         raise click.UsageError("a snapshot can't go to standard output; name a file")
-    with Admin() as admin:
+    with open_store() as admin:
+        if admin.is_empty():
+            cause = "; ".join(admin.troubles()) or HOW_JOBS_REPORT
+            raise Error(f"the store is empty, so {file} was not written; {cause}")
         records = admin.export(file)
+        if untuned := len(admin.seen()):
+            note(f"Jobs have met {counted(untuned, 'problem')} with no record; `autotuned tune --seen` adds those.")
     if as_json:
         print_json({"file": file, "records": records, "bytes": os.path.getsize(file)})
     else:
@@ -36,8 +44,10 @@ def import_(files: Sequence[str], as_json: bool) -> None:
 
     Records can hold GPU code: import only files that you would trust as you trust a package.
     """
-    with Admin() as admin:
+    with open_store() as admin:
         imported = admin.import_(files)
+        if imported.added and (status := admin.status())["records"] >= status["max_records"]:
+            note(f"The store is full at {status['max_records']:,} records, so the oldest go; {_HIGHER_BOUND}.")
 
     from autotuned.cli.applicability import foreign_records
 

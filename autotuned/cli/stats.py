@@ -8,11 +8,12 @@ from typing import Any
 import click
 
 from autotuned.base.errors import ArgumentError
-from autotuned.cache.admin import Admin
+from autotuned.cache.job import kept_name
 from autotuned.cache.statistics import JobStatistics, Usage
 from autotuned.cache.usage import GroupUsage
 from autotuned.cli.output import counted, duration, json_option, note, print_json, say
 from autotuned.cli.rates import by_step, hit_rate, overall, tuned_rate
+from autotuned.cli.store import open_store
 from autotuned.cli.table import print_table
 
 _COLUMNS = ("tuned", "hit", "calls", "searches", "spent", "saved")
@@ -30,8 +31,8 @@ def stats(name: str | None, rank: int | None, plot: str | None, as_json: bool) -
 
     A call is a hit when there was a choice for it already, and tuned when it ran a measured winner.
     """
-    with Admin() as admin:
-        jobs = [job for job in admin.statistics() if name in (None, job.name)]
+    with open_store() as admin:
+        jobs = [job for job in admin.statistics() if name is None or kept_name(name) == job.name]
     if name is not None and not jobs:
         raise ArgumentError(f"no job is called {name!r}; `autotuned stats` lists them")
     # Of the jobs that have most to show, the one that reported last.

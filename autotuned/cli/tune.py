@@ -5,8 +5,10 @@ from typing import Any
 import click
 
 from autotuned.base import settings
+from autotuned.base.errors import Error
 from autotuned.cache.admin import Admin
 from autotuned.cli.output import json_option
+from autotuned.cli.store import HOW_JOBS_REPORT
 from autotuned.workloads.spellings import DIRECTION_NAMES, DTYPE_NAMES
 
 # What one process of a job typically holds.
@@ -85,6 +87,9 @@ def tune(
     if seen or not (dry_run or settings.get("AUTOTUNED_FROZEN")):
         with Admin() as admin:
             if seen:
-                work += shares.of_seen(admin.seen(), chosen if device_names else present_devices(), workload.skipped)
+                # With records in the store, nothing may be left because the jobs have tuned it all themselves.
+                if not ((untuned := admin.seen()) or workloads or dry_run or admin.status()["records"]):
+                    raise Error(f"no job has met a problem, and the store is empty; {HOW_JOBS_REPORT}")
+                work += shares.of_seen(untuned, chosen if device_names else present_devices(), workload.skipped)
     names = list(dict.fromkeys(name for share in work for name in share.devices)) or [chosen[0].name]
     (tune_report.list_problems if dry_run else tune_report.run)(work, workload, names, as_json)

@@ -3,6 +3,9 @@ import numpy as np
 from autotuned.cache.record import Trial
 from autotuned.devices.registry import get_device
 from tests.support.commands import refusal, report, run
+from tests.support.daemons import connected, serve
+from tests.support.stores import write_snapshot
+from tools.synthetic import make_key, make_record
 
 
 def test_records_and_pins_move_to_another_store(store, tmp_path):
@@ -91,3 +94,21 @@ def test_diff_pairs_records_by_key_or_else_across_library_versions(store, tmp_pa
     assert found["unchanged"] == 3
     text = run("diff", a, b, "--threshold", 1).stdout
     assert all(part in text for part in ("a/quick -> a/novel", "vendor 9.10 -> vendor 9.11", "0.50x", "3 changed"))
+
+
+def test_an_empty_store_replaces_no_snapshot(tmp_path):
+    (file := tmp_path / "kernels.snapshot").write_bytes(b"yesterday's")
+    for arguments in ("tune", "--seen"), ("export", file):
+        assert "FLAGS_use_autotune=1" in run(*arguments, status=1).stderr
+    assert file.read_bytes() == b"yesterday's"
+
+
+def test_export_tells_of_problems_that_were_left_untuned(store, tmp_path):
+    store()
+    connected().note_seen({make_key(0): 3})
+    assert "1 problem with no record; `autotuned tune --seen`" in run("export", tmp_path / "file").stderr
+
+
+def test_import_says_when_the_bound_drops_records(tmp_path):
+    serve("--max-records", 2)
+    assert "full at 2 records" in run("import", write_snapshot(tmp_path / "file", map(make_record, range(3)))).stderr

@@ -1,11 +1,20 @@
+import contextlib
+import fcntl
 import os
 import shutil
+import signal
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
 
 from autotuned.cache import admin, codec
 from autotuned.cache.entry import merge
 from autotuned.daemon.directory_remote import DirectoryRemote
-from tests.support.daemons import connected, eventually, serve
+from tests.support import commands, programs
+from tests.support.daemons import command, connected, eventually, scrape, serve
+from tests.support.namespaces import with_dead_mount
 from tests.support.stores import by_key, fill, stored_records, write_snapshot
 from tools.synthetic import make_record
 
@@ -70,3 +79,73 @@ def test_a_directory_that_cannot_be_written_costs_a_warning_until_it_can(tmp_pat
     blocker.unlink()
     eventually(lambda: admin.status()["remote_backlog"] == 0 and not admin.status()["remote_error"])
     assert len(merge(pulled(DirectoryRemote(blocker / "shared", None)))) == 2
+
+
+@contextlib.contextmanager
+def as_user(uid, umask=0o022):
+    if os.geteuid() != 0:
+        pytest.skip("only root can be two users")
+    before = os.umask(umask)
+    os.seteuid(uid)
+    try:
+        yield
+    finally:
+        os.seteuid(0)
+        os.umask(before)
+
+
+@pytest.fixture
+def sticky():
+    """Not under tmp_path, which other users can't enter."""
+    with tempfile.TemporaryDirectory() as directory:
+        os.chmod(directory, 0o1777)
+        yield Path(directory)
+
+
+def test_two_users_of_a_sticky_directory_keep_it_small(sticky):
+    entries = [codec.encode_record(make_record(index, trials=1)) for index in range(300)]
+    remotes = {uid: DirectoryRemote(sticky, None) for uid in (60001, 60002)}
+    for index, entry in enumerate(entries):
+        with as_user(uid := 60001 + index % 2):
+            pulled(remotes[uid])
+            remotes[uid].push([entry])
+    assert len(list(sticky.glob("*.snapshot"))) <= 2 * 65
+    assert sorted(pulled(DirectoryRemote(sticky, None))) == sorted(entries)  # each is there once
+
+
+def test_another_users_private_files_are_reported(sticky):
+    with as_user(60001, umask=0o077):
+        DirectoryRemote(sticky, None).push([codec.encode_record(make_record(0))])
+    with as_user(60002):
+        assert pulled(remote := DirectoryRemote(sticky, None)) == []
+    assert "can't be read: 1 in all, such as [Errno 13] Permission denied" in remote.warnings()[0]
+
+
+def test_a_directory_that_hangs_is_reported_until_it_answers(tmp_path, caplog):
+    (shared := tmp_path / "shared").mkdir()
+    serve("--remote", shared, "--metrics-port", 0)
+    client, before = connected(), signal.signal(signal.SIGIO, signal.SIG_IGN)
+    # The kernel keeps whoever opens a file waiting while another process has a lease on it.
+    with open(write_snapshot(shared / "held", [make_record(0)]), "r+b") as held:
+        fcntl.fcntl(held, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+        (shared / "held").rename(shared / "held.snapshot")
+        eventually(lambda: admin.status()["remote_error"], seconds=30)
+        assert scrape()["autotuned_remote_up",] == 0
+        client.lookup(make_record(0).key)
+        for said in (command("status").stdout, commands.run("doctor", status=1).stdout, caplog.text):
+            assert "it has not answered for 5 s" in said
+    signal.signal(signal.SIGIO, before)
+    eventually(lambda: admin.status()["records"] == 1 and not admin.status()["remote_error"])
+
+
+@pytest.mark.parametrize("variable", ["AUTOTUNED_REMOTE", "AUTOTUNED_DIR"])
+def test_doctor_names_a_dead_mount_with_no_daemon_running(tmp_path, variable):
+    program = """
+        from autotuned.cache import admin
+        from autotuned.cli.checkup import examine
+        from autotuned.daemon import remote
+        admin._LOCATE_S = remote.HUNG_S = 1
+        print(json.dumps([finding.detail for finding in examine() if finding.status == "failed"]))
+    """
+    (failure,) = programs.run(program, prefix=with_dead_mount(tmp_path), **{variable: str(tmp_path / "cache")})
+    assert (str(tmp_path / "cache") in failure, "has not answered" in failure) == (True, True)

@@ -6,6 +6,8 @@ import pytest
 
 from autotuned.base import settings
 from autotuned.cache import admin, codec
+from autotuned.daemon.redis_remote import RedisRemote
+from tests.support import commands
 from tests.support.daemons import command, connected, eventually, kill_daemon, on_node, paused, serve, terminate
 from tests.support.formats import SAMPLES, assert_holds_the_samples
 from tests.support.jobs import Job, agree, together
@@ -67,7 +69,7 @@ def test_a_server_that_hangs_denies_no_lease_and_gets_the_records_later(server, 
             assert client.claim(make_key(index))[0]
             client.submit(make_record(index, trials=1))
     eventually(lambda: server.entries() == 400 and not admin.status()["remote_error"])
-    assert not caplog.text
+    assert "without its shared cache" not in caplog.text
 
 
 def test_a_distant_server_shares_records_and_keeps_no_job_waiting_for_leases(server, distant_url, tmp_path):
@@ -112,6 +114,44 @@ def test_a_server_that_comes_back_with_old_data_is_brought_up_to_date(server):
     assert server.entries() == 1
     serve("--remote", server.url)
     eventually(lambda: server.entries() == 2)
+
+
+@pytest.mark.parametrize("evicted", [["entries"], ["changes"], ["entries", "changes"]], ids="+".join)
+def test_every_node_notices_an_eviction_even_after_another_has_filled_the_server(server, evicted):
+    def pulled(remote):
+        return {entry for batch in remote.pull() for entry in batch}
+
+    entries = [codec.encode_record(make_record(index)) for index in range(6)]
+    quick, slow = RedisRemote(server.url, None), RedisRemote(server.url, None)
+    slow.push(entries[:1])
+    assert (pulled(slow), pulled(quick), slow.lost_data(), quick.lost_data()) == ({entries[0]},) * 2 + (False,) * 2
+    server.client.delete(*(f"autotuned:1:{name}" for name in evicted))
+    assert quick.lost_data()
+    quick.push(entries[1:])
+    slow = RedisRemote(server.url, slow.progress())  # as after a restart
+    assert slow.lost_data()
+    slow.push(entries[:1])
+    assert pulled(slow) == pulled(RedisRemote(server.url, None)) == set(entries)
+    assert not slow.lost_data()
+
+
+def test_entries_that_the_server_evicts_are_sent_again(server):
+    serve("--remote", server.url)
+    fill(map(make_record, range(3)))
+    eventually(lambda: server.entries() == 3)
+    server.client.delete("autotuned:1:entries")
+    eventually(lambda: server.entries() == 3, seconds=30)
+
+
+def test_the_job_that_starts_the_daemon_hears_of_a_wrong_password_once(server):
+    url = f"redis://:wrong@127.0.0.1:{server.port}"
+    assert "invalid username-password" in commands.run("doctor", status=1, AUTOTUNED_REMOTE=url).stdout
+    job = Job(FLAGS_use_autotune=1, AUTOTUNED_REMOTE=url)
+    job.do("train([4])")
+    eventually(lambda: job.do("at.step()") or "is out of use" in job.log(), seconds=20)
+    job.do("train([5])")
+    assert job.finish().count("is out of use: invalid username-password") == 1
+    assert "is out of use" in commands.run("ls").stderr
 
 
 def test_a_damaged_entry_on_the_server_is_a_miss_and_is_replaced(server):

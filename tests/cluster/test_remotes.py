@@ -1,9 +1,10 @@
 """What holds for both kinds of remote."""
 
 from autotuned.cache import admin
+from autotuned.cli.store import open_store
 from tests.support.daemons import connected, eventually, kill_daemon, on_node, serve, terminate
 from tests.support.jobs import Job
-from tests.support.stores import by_key, exported, fill, stored_records
+from tests.support.stores import by_key, exported, fill, stored_records, write_snapshot
 from tools.synthetic import make_key, make_record
 
 
@@ -77,3 +78,15 @@ def test_nodes_come_to_the_same_records_overrides_and_removals(remote, tmp_path)
     eventually(lambda: len(set(exports())) == 1)
     with on_node(nodes[0]):
         assert (len(stored_records()), connected().lookup(make_key(5)).pin) == (27, "a/2")
+
+
+def test_a_command_sees_what_it_wrote_off(remote, tmp_path):
+    daemon = serve("--remote", remote)
+    records = [make_record(index, trials=1) for index in range(5000)]
+    with open_store() as cache:
+        cache.import_([write_snapshot(tmp_path / "file", records)])
+    daemon.kill()
+    with on_node(tmp_path / "node"):
+        serve("--remote", remote)
+        with admin.Admin() as cache:
+            assert cache.status()["records"] == len(records)

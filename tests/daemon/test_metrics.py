@@ -1,21 +1,10 @@
-import contextlib
-import http.client
-
 import psutil
-from prometheus_client.parser import text_string_to_metric_families
 
 from autotuned.base import settings
 from autotuned.cache import admin
 from autotuned.cache.usage import GroupUsage, StepUsage
-from tests.support.daemons import command, connected, serve
+from tests.support.daemons import command, connected, scrape, serve
 from tools.synthetic import make_key, make_record
-
-
-def scrape():
-    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", admin.status()["metrics_port"])) as connection:
-        connection.request("GET", "/metrics")
-        families = text_string_to_metric_families(connection.getresponse().read().decode())
-    return {(s.name, *sorted(s.labels.items())): s.value for family in families for s in family.samples}
 
 
 def listening(daemon):

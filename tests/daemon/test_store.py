@@ -8,8 +8,10 @@ import threading
 from pathlib import Path
 
 import lmdb
+import psutil
 import pytest
 
+from autotuned.base.errors import Error
 from autotuned.cache import admin, codec
 from autotuned.cache.client import Client
 from autotuned.cache.entry import pack
@@ -51,6 +53,39 @@ def test_a_new_record_is_not_evicted_for_older_ones_that_are_in_use():
     for index in range(10):
         assert client.submit(make_record(index)).record == make_record(index)
     assert admin.status()["records"] == 3
+
+
+def test_a_daemon_that_a_job_starts_keeps_a_larger_bound():
+    for asked, kept in (5_000_000, 5_000_000), (10, 1_000_000):
+        terminate(serve("--max-records", asked))
+        with admin.Admin() as cache:
+            assert cache.status()["max_records"] == kept
+        admin.stop()
+
+
+def test_a_store_that_outgrows_ulimit_v_is_still_served_and_the_limit_is_named(caplog):
+    def large(index):
+        return dataclasses.replace(make_record(index), artifacts={"plan": bytes(4 << 20)})
+
+    daemon = serve()
+    limit_mib = (psutil.Process(daemon.pid).memory_info().vms >> 20) + 150
+    resource.prlimit(daemon.pid, resource.RLIMIT_AS, (limit_mib << 20,) * 2)
+    fill([make_record(0)])
+    with pytest.raises(Error, match=(named := f"limited to {limit_mib} MiB")):
+        for index in range(1, 100):
+            fill([large(index)])
+    assert [connected().lookup(make_key(each)).record for each in (0, index)] == [make_record(0), large(index)]
+    assert (named in caplog.text, named in command("status").stderr, named in terminate(daemon)) == (True,) * 3
+
+
+def test_a_store_that_cannot_be_mapped_under_ulimit_v_names_the_limit():
+    path = stopped_store([make_record(0)])
+    environment = lmdb.open(str(path.parent), map_size=1 << 30, lock=False, lib_version=0)
+    with environment, environment.begin(write=True) as transaction:
+        transaction.put(b"ballast", bytes(130 << 20))
+    limited = functools.partial(resource.setrlimit, resource.RLIMIT_AS, (128 << 20,) * 2)
+    done = subprocess.run(COMMAND, preexec_fn=limited, capture_output=True, text=True, timeout=60)
+    assert "limited to 128 MiB (ulimit -v)" in done.stderr
 
 
 def test_a_store_of_a_later_format_is_left_alone(caplog):

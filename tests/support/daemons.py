@@ -1,6 +1,7 @@
 """Starting daemons, and finding and ending all that a test started."""
 
 import contextlib
+import http.client
 import os
 import shutil
 import signal
@@ -9,6 +10,7 @@ import sys
 import time
 
 import psutil
+from prometheus_client.parser import text_string_to_metric_families
 
 from autotuned.base import settings
 from autotuned.cache import admin, client
@@ -69,6 +71,13 @@ def terminate(process):
     _, log = process.communicate(timeout=60)
     assert process.returncode == 0, log
     return log
+
+
+def scrape():
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", admin.status()["metrics_port"])) as connection:
+        connection.request("GET", "/metrics")
+        families = text_string_to_metric_families(connection.getresponse().read().decode())
+    return {(s.name, *sorted(s.labels.items())): s.value for family in families for s in family.samples}
 
 
 def has_exited(pid):

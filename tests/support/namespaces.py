@@ -1,5 +1,6 @@
 """Namespaces for one child: real read-only and full file systems, and a container's pids."""
 
+import os
 import shlex
 import subprocess
 
@@ -12,6 +13,13 @@ def with_mounts(*, read_only=(), small=None):
     for path in read_only:
         mounts += ["mount", "--rbind", path, path], ["mount", "-o", "remount,bind,ro", path]
     script = " && ".join([*(shlex.join(map(str, mount)) for mount in mounts), 'exec "$@"'])
+    return _unshared("--keep-caps", "--mount", "sh", "-c", script, "sh")
+
+
+def with_dead_mount(path):
+    """A prefix for a command. Every call on `path` hangs, since nothing serves the FUSE mount there."""
+    mount = ["mount", "-i", "-t", "fuse", "-o", f"fd=9,rootmode=40000,user_id={os.getuid()},group_id={os.getgid()}"]
+    script = f'exec 9<>/dev/fuse && {shlex.join([*mount, "dead", str(path)])} && exec "$@"'
     return _unshared("--keep-caps", "--mount", "sh", "-c", script, "sh")
 
 

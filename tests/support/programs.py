@@ -15,8 +15,8 @@ from tests.support.calls import convolve
 ROOT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 
 
-def start(program, **environment):
-    command = [sys.executable, "-c", PRELUDE + textwrap.dedent(program)]
+def start(program, prefix=(), **environment):
+    command = [*prefix, sys.executable, "-c", PRELUDE + textwrap.dedent(program)]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     return subprocess.Popen(command, env=os.environ | environment, text=True, cwd=ROOT, **pipes)
 
