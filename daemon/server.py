@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from autotuned.base.version import __version__
 from autotuned.cache import codec
-from autotuned.cache.entry import Damaged, intact, parse
+from autotuned.cache.entry import Damaged, parse
 from autotuned.cache.key import DIGEST_BYTES
 from autotuned.cache.launch import DEFAULT_MAX_RECORDS, Options
 from autotuned.cache.location import Location, remote_name
@@ -188,7 +188,7 @@ class Server:
                 return tuple(self._merge(blobs))
             case ["scan", bytes(prefix), bool(artifacts), bytes(after)] if len(prefix + after) < 512:
                 page, last = self.database.page("entries", after, prefix)
-                return page if artifacts else [codec.without_artifacts(entry).blob for entry in intact(page)], last
+                return page if artifacts else list(codec.without_artifacts(page)), last
             case ["list_seen" | "list_usage" as verb, bytes(after)] if len(after) < 512:
                 self.flush()
                 return self._seen.page(after) if verb == "list_seen" else self.usage.page(after)

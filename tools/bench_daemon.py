@@ -1,14 +1,18 @@
-"""Measure the daemon on a store of made-up records: start, look-ups, memory, export and import."""
+"""Measure the daemon on a store of made-up records: start, look-ups, memory, and the commands."""
 
 import contextlib
+import dataclasses
 import functools
 import multiprocessing
 import random
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing.synchronize import Barrier
+from pathlib import Path
 from typing import TypeVar
 
 import click
@@ -19,6 +23,7 @@ from autotuned.cache.client import Client
 from autotuned.cache.entry import Entry, seal
 from autotuned.cache.key import Key
 from autotuned.cache.launch import connect_or_start
+from autotuned.cache.record import Record
 from autotuned.cache.usage import GroupUsage, StepUsage
 from tools.scratch_store import scratch_store
 from tools.synthetic import make_key, make_record
@@ -26,13 +31,32 @@ from tools.synthetic import make_key, make_record
 T = TypeVar("T")
 
 _KEYS_A_CLIENT = 2000
+_MEASURER = """
+import resource, subprocess, sys, time
+began = time.perf_counter()
+with subprocess.Popen(sys.argv[1:], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as command:
+    command.stdout.read(1)
+    first = time.perf_counter()
+    while command.stdout.read(1 << 16):
+        pass
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(first - began, time.perf_counter() - began, used.ru_utime + used.ru_stime, used.ru_maxrss)
+sys.exit(command.returncode)
+"""
 _barrier: Barrier
 
 
-def _entries(records: int, trials: int) -> Iterator[Entry]:
-    model = codec.encode_record(make_record(0, trials=trials))
-    for digest, packed in sorted((key.digest, key.packed) for key in map(make_key, range(records))):
+def _entries(records: int, trials: int, changed_every: int = 0) -> Iterator[Entry]:
+    """One record in `changed_every`, if that is given, has other times, and one in a hundred more is added."""
+    usual, changed = ([codec.encode_record(_record(index, seed, trials)) for index in range(100)] for seed in (0, 1))
+    keys = map(make_key, range(records + (records // 100 if changed_every else 0)))
+    for digest, packed, index in sorted((key.digest, key.packed, index) for index, key in enumerate(keys)):
+        model = (changed if changed_every and index % changed_every == 0 else usual)[index % 100]
         yield seal(codec.RECORD + digest, model.rank, packed, model.body)
+
+
+def _record(index: int, seed: int, trials: int) -> Record:
+    return dataclasses.replace(make_record(index, seed=seed, trials=trials), held_to_heuristic=True)
 
 
 def _seconds(action: Callable[[T], object], argument: T) -> float:
@@ -107,6 +131,32 @@ def _measure_many_clients(kind: str, records: int, clients: int, seconds: float)
     )
 
 
+def _measure_command(title: str, *arguments: object) -> None:
+    """Processor time is that of the command, its children and the daemon. Memory is the largest process's."""
+    daemon = psutil.Process(admin.status()["pid"])
+    # A child's peak memory begins as that of the process that starts it, so a small one does.
+    command = [sys.executable, "-c", _MEASURER, sys.executable, "-m", "autotuned", *map(str, arguments)]
+    before = sum(daemon.cpu_times()[:2])
+    first_s, all_s, processor_s, peak_kb = map(float, subprocess.check_output(command).split())
+    processor_s += sum(daemon.cpu_times()[:2]) - before
+    print(
+        f"{title:38}{all_s:8.2f} s (first result after {first_s:.2f} s); "
+        f"{processor_s:.2f} s of processor time, {peak_kb / 1e3:.0f} MB"
+    )
+
+
+def _measure_commands(source: Path, records: int, trials: int) -> None:
+    _measure_command("ls", "ls")
+    _measure_command("ls --group, which all are of", "ls", "--group", "conv")
+    _measure_command("ls --group, which none is of", "ls", "--group", "matmul")
+    with admin.Admin() as cache:
+        cache.ban(None, "cudnn")
+    _measure_command("unban --all", "unban", "--all", "cudnn")
+    for title, changed_every in ("diff, 1% changed and 1% added", 100), ("diff, all changed and 1% added", 1):
+        snapshot.write(later := source.with_name("later"), _entries(records, trials, changed_every))
+        _measure_command(title, "diff", source, later)
+
+
 @click.command(help=__doc__, context_settings={"show_default": True})
 @click.option("--records", type=click.IntRange(1, 1_000_000), default=100_000)
 @click.option("--trials", type=click.IntRange(1), default=20, help="Candidates in each record.")
@@ -121,6 +171,7 @@ def main(records: int, trials: int, clients: int, seconds: float) -> None:
             print(f"import                                {_seconds(cache.import_, [source]):8.2f} s")
             print(f"export                                {_seconds(cache.export, copy):8.2f} s")
             print(f"the daemon's heap after both          {_heap_megabytes():8.1f} MB")
+        _measure_commands(source, records, trials)
         _measure_one_client(records)
         for kind in _CLIENTS:
             _measure_many_clients(kind, records, clients, seconds)

@@ -150,9 +150,13 @@ class Admin:
     def is_empty(self) -> bool:
         return next(self._scan(b""), None) is None
 
-    def records(self) -> Iterator[Stored]:
-        """Every record, without its artifacts, in the order of the ids. Each Stored has its record."""
-        return codec.assemble_all(self._scan(codec.RECORD), self._scan(codec.OVERRIDE))
+    def count(self) -> int:
+        return int(self.status()["records"])
+
+    def records(self, prefix: bytes = b"", words: Iterable[str] = ()) -> Iterator[Stored]:
+        """Those whose digests begin with `prefix` and that mention `words`: by id, and without their artifacts."""
+        overrides = [*self._scan(codec.OVERRIDE + prefix), *self._scan(codec.OVERRIDE + codec.EVERYWHERE)]
+        return codec.assemble_all(codec.mentioning(self._pages("scan", codec.RECORD + prefix, False), words), overrides)
 
     def resolve(self, id: str) -> Stored:
         """The one record whose id begins with `id`, else ArgumentError. The Stored has its record."""

@@ -2,12 +2,12 @@
 
 import contextlib
 import time
-from collections.abc import Iterable, Iterator
-from operator import itemgetter
+from collections.abc import Iterable, Iterator, Sequence
+from operator import itemgetter, methodcaller
 from types import NoneType
 from typing import Any
 
-from autotuned.cache.entry import MAX_ENTRY_BYTES, Damaged, Entry, checksum, merge, pack, seal, unpack
+from autotuned.cache.entry import MAX_ENTRY_BYTES, Damaged, Entry, checksum, intact, merge, pack, seal, unpack
 from autotuned.cache.key import DIGEST_BYTES, Key
 from autotuned.cache.record import UNLIMITED, Coverage, Record, Stored, Trial
 
@@ -16,6 +16,8 @@ OVERRIDE = b"o"
 EVERYWHERE = bytes(DIGEST_BYTES)  # stands for a key's digest in a ban that holds for all keys
 _PIN = b"p"
 _BAN = b"b"
+_PLAIN_TYPES = {NoneType, bool, int, float, str, bytes, tuple}
+_NO_ATTACHMENT = pack(b"")
 _required_fields = itemgetter("families", "workspace_limit", "trials", "wins", "search_seconds")
 
 
@@ -40,10 +42,13 @@ def is_record(entry: Entry) -> bool:
     return entry.address.startswith(RECORD) and not is_tombstone(entry)
 
 
-def _is_plain(value: Any, depth: int = 32) -> bool:
-    if type(value) is tuple:
-        return depth > 0 and all(_is_plain(item, depth - 1) for item in value)
-    return value is None or type(value) in (bool, int, float, str, bytes)
+def _is_plain(values: Sequence[Any], depth: int = 32) -> bool:
+    """A level of nesting at a time, since a call for each value would be most of the cost of reading a key."""
+    if not (kinds := set(map(type, values))) <= _PLAIN_TYPES:
+        return False
+    if tuple not in kinds:
+        return True
+    return depth > 1 and _is_plain([item for value in values if type(value) is tuple for item in value], depth - 1)
 
 
 def decode_key(packed: bytes) -> Key:
@@ -51,7 +56,7 @@ def decode_key(packed: bytes) -> Key:
         case [int(version), str(group), tuple(fields), str(device), str(library), bool(deterministic), int(alignment)]:
             with contextlib.suppress(TypeError, ValueError):
                 key = Key(group, dict(fields), device, library, deterministic, alignment, version)
-                if _is_plain(fields) and all(type(name) is str for name in key.problem) and key.packed == packed:
+                if _is_plain(fields) and set(map(type, key.problem)) <= {str} and key.packed == packed:
                     return key
     raise Damaged("a key has the wrong fields")
 
@@ -83,8 +88,20 @@ def tombstone(record: Entry) -> Entry:
     return seal(record.address, (record.rank[0], 1), record.subject, b"")
 
 
-def without_artifacts(entry: Entry) -> Entry:
-    return seal(entry.address, entry.rank, entry.subject, entry.body) if entry.attachment else entry
+def without_artifacts(blobs: Iterable[bytes]) -> Iterator[bytes]:
+    """Those that end in an empty attachment are passed on unread, since their reader checks them anyway."""
+    for blob in blobs:
+        if blob.endswith(_NO_ATTACHMENT):
+            yield blob
+        else:
+            yield from (seal(entry.address, entry.rank, entry.subject, entry.body).blob for entry in intact([blob]))
+
+
+def mentioning(blobs: Iterable[bytes], words: Iterable[str]) -> Iterator[Entry]:
+    """The entries that have each of `words` somewhere: a sieve that costs far less than decoding them."""
+    for needle in (word.encode(errors="surrogateescape") for word in words):
+        blobs = filter(methodcaller("__contains__", needle), blobs)
+    return intact(blobs)
 
 
 def _decode_trial(row: Any) -> Trial:

@@ -83,13 +83,18 @@ def blob_size(header: bytes) -> int:
 
 def parse(blob: bytes) -> Entry:
     payload = blob[HEADER.size :]
-    if blob_size(blob) != len(blob) or checksum(payload) != blob[8 : HEADER.size]:
+    if len(blob) > MAX_ENTRY_BYTES or not blob.startswith(HEADER.pack(MAGIC, len(payload), checksum(payload))):
+        blob_size(blob)  # which has the better words for a bad header
         raise Damaged("an entry fails its checksum")
-    fields = unpack(payload)
-    if type(fields) is tuple and tuple(map(type, fields[:5])) == (bytes, tuple, bytes, bytes, bytes):
-        entry = Entry(blob, *fields[:5])
-        if 0 < len(entry.address) <= MAX_ADDRESS_BYTES and set(map(type, entry.rank)) == {int}:
-            return entry
+    if type(fields := unpack(payload)) is tuple and len(fields) >= 5:
+        address, rank, subject, body, attachment = fields[:5]
+        if (
+            type(address) is type(subject) is type(body) is type(attachment) is bytes
+            and 0 < len(address) <= MAX_ADDRESS_BYTES
+            and type(rank) is tuple
+            and set(map(type, rank)) == {int}
+        ):
+            return Entry(blob, address, rank, subject, body, attachment)
     raise Damaged("an entry has the wrong fields")
 
 

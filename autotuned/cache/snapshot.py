@@ -8,7 +8,7 @@ import re
 import stat
 import struct
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO, Self
 
@@ -103,13 +103,14 @@ def read(file: BinaryIO) -> Iterator[Entry]:
 class Snapshot:
     """A file that was checked whole on opening, else ArgumentError. Only its index is held in memory."""
 
-    def __init__(self, path: FilePath) -> None:
+    def __init__(self, path: FilePath, on_entry: Callable[[Entry], None] = lambda entry: None) -> None:
         self._addresses: list[bytes] = []
         self._offsets = array("Q", [len(_MAGIC) + _VERSION.size])
         try:
             with contextlib.ExitStack() as on_failure:
                 self._file = on_failure.enter_context(open_file(os.path.expanduser(path)))
                 for entry in read(self._file):
+                    on_entry(entry)
                     self._addresses.append(entry.address)
                     self._offsets.append(self._offsets[-1] + len(entry.blob))
                 on_failure.pop_all()
@@ -122,9 +123,14 @@ class Snapshot:
     def entries_of(self, digest: bytes) -> list[Entry]:
         return [entry for prefix in codec.prefixes(digest) for entry in self.entries(prefix)]
 
-    def records(self) -> Iterator[Stored]:
-        """Every record, with the pins and bans that bear on it, in the order of the keys' digests."""
-        return codec.assemble_all(self.entries(codec.RECORD), self.entries(codec.OVERRIDE))
+    def count(self) -> int:
+        """Of the entries, nearly all of which are records."""
+        return len(self._addresses)
+
+    def records(self, prefix: bytes = b"", words: Iterable[str] = ()) -> Iterator[Stored]:
+        """Those whose digests begin with `prefix` and that mention `words`: by id, and with their pins and bans."""
+        overrides = [*self.entries(codec.OVERRIDE + prefix), *self.entries(codec.OVERRIDE + codec.EVERYWHERE)]
+        return codec.assemble_all(codec.mentioning(self._blobs(codec.RECORD + prefix), words), overrides)
 
     def close(self) -> None:
         self._file.close()

@@ -1,16 +1,17 @@
 """`autotuned ls`."""
 
+import itertools
 import json
 import shlex
-import sys
-from collections.abc import Iterable
+from collections.abc import Iterator
 
 import click
 
 from autotuned.base import settings
 from autotuned.cache.admin import Admin
 from autotuned.cache.snapshot import Snapshot
-from autotuned.cli.output import counted, duration, json_option, note, ratio
+from autotuned.cli.output import counted, duration, json_option, note, print_json_list, ratio
+from autotuned.cli.spread import FEW_RECORDS, by_prefix
 from autotuned.cli.store import open_store
 from autotuned.cli.summary import Summary, record_of, summarise
 from autotuned.cli.table import print_table
@@ -23,42 +24,49 @@ from autotuned.cli.table import print_table
 def ls(group: str | None, snapshot: str | None, as_json: bool) -> None:
     """List the records and their winners."""
     with open_store() if snapshot is None else Snapshot(snapshot) as source:
-        summaries = (summarise(stored) for stored in source.records() if group in (None, record_of(stored).key.group))
+
+        def summaries(prefix: bytes) -> Iterator[Summary]:
+            found = source.records(prefix, [group] if group else ())
+            return (summarise(stored) for stored in found if group in (None, record_of(stored).key.group))
+
         if as_json:
-            _stream_json(summaries)
+            print_json_list(by_prefix(source, lambda prefix: (json.dumps(vars(each)) for each in summaries(prefix))))
+            click.echo()
             return
-        _print_records(summaries, "`autotuned tune resnet50` makes some" if group is snapshot is None else "")
+        rows = by_prefix(source, lambda prefix: map(_row, summaries(prefix)))
+        _print_records(rows, "`autotuned tune resnet50` makes some" if group is snapshot is None else "")
         if isinstance(source, Admin) and (bans := source.bans_everywhere()):
             note(f"Banned everywhere: {', '.join(sorted(bans))}")
         if snapshot is None and (deployed := settings.get("AUTOTUNED_SNAPSHOT")):
             note(f"Jobs also read AUTOTUNED_SNAPSHOT: autotuned ls --snapshot={shlex.quote(str(deployed))}")
 
 
-def _stream_json(summaries: Iterable[Summary]) -> None:
-    """A record a line, so that a store of any size fits in memory."""
-    sys.stdout.write("[")
-    for index, summary in enumerate(summaries):
-        sys.stdout.write(",\n" * bool(index) + json.dumps(vars(summary)))
-    click.echo("]")
-
-
-def _print_records(summaries: Iterable[Summary], hint: str) -> None:
-    rows = [
-        [
-            *(summary.id, summary.caption, duration(summary.time_us), ratio(summary.heuristic_us, summary.time_us)),
-            *(_overrides(summary), summary.winner or "(none allowed)", f"{summary.model}; {summary.library}"),
-        ]
-        for summary in summaries
+def _row(summary: Summary) -> list[str]:
+    return [
+        *(summary.id, summary.caption, duration(summary.time_us), ratio(summary.heuristic_us, summary.time_us)),
+        *(_overrides(summary), summary.winner or "(none allowed)", f"{summary.model}; {summary.library}"),
     ]
-    if not rows:
+
+
+def _print_records(rows: Iterator[list[str]], hint: str) -> None:
+    """A few are sorted by device and problem. More are printed as they come, in the order of their ids."""
+    header, numeric = ["id", "problem", "time", "gain", "overrides", "winner", "device"], {"time", "gain"}
+    if not (first := list(itertools.islice(rows, FEW_RECORDS + 1))):
         note(f"No records; {hint}." if hint else "No records.")
-        return
-    rows.sort(key=lambda row: (row[-1], row[1]))
-    header = ["id", "problem", "time", "gain", "overrides", "winner", "device"]
-    platforms = {row[-1] for row in rows}
-    print_table(header[:-1] if len(platforms) == 1 else header, rows, numeric={"time", "gain"}, fold="time")
-    note(counted(len(rows), "record") + (f" for {rows[0][-1]}." if len(platforms) == 1 else "."))
+    elif len(first) > FEW_RECORDS:
+        printed = itertools.count()
+        print_table(
+            header, (row for row, _ in zip(itertools.chain(first, rows), printed, strict=False)), numeric, "time"
+        )
+        note(f"{counted(next(printed), 'record')}.")
+    else:
+        first.sort(key=lambda row: (row[-1], row[1]))
+        platforms = {row[-1] for row in first}
+        print_table(header[:-1] if len(platforms) == 1 else header, first, numeric, "time")
+        note(counted(len(first), "record") + (f" for {first[0][-1]}." if len(platforms) == 1 else "."))
 
 
 def _overrides(summary: Summary) -> str:
+    if not (summary.pin or summary.bans):
+        return ""
     return ", ".join(["pinned"] * bool(summary.pin) + [counted(len(summary.bans), "ban")] * bool(summary.bans))

@@ -1,6 +1,8 @@
 """Results to stdout, remarks to stderr. Whatever is printed is plain text, never markup or an escape sequence."""
 
 import json
+import sys
+from collections.abc import Iterable
 from typing import Any, NoReturn
 
 import click
@@ -29,6 +31,13 @@ def fail(text: str, status: int) -> NoReturn:
 
 def print_json(value: Any) -> None:
     click.echo(json.dumps(value))
+
+
+def print_json_list(items: Iterable[str]) -> None:
+    """Of items that are JSON already, one a line as they come, so that any number fit in memory."""
+    sys.stdout.write("[")
+    sys.stdout.writelines(",\n" * bool(index) + item for index, item in enumerate(items))
+    sys.stdout.write("]")
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:

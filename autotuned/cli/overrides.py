@@ -1,7 +1,7 @@
 """`autotuned pin`, `ban`, their undoing, and `rm`. Running jobs see each change at their next step."""
 
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 
 import click
 
@@ -9,10 +9,13 @@ from autotuned.base.errors import ArgumentError
 from autotuned.cache.admin import Admin
 from autotuned.cache.record import Stored, Trial
 from autotuned.cli.output import counted, duration, json_option, note, print_json, say, size
+from autotuned.cli.spread import by_prefix
 from autotuned.cli.store import open_store
 from autotuned.cli.summary import record_of, summarise
 from autotuned.search.choice import is_banned
 from autotuned.search.limits import workspace_limit
+
+_BANNED = "banned"  # how the reason begins when a search has passed over a candidate for that
 
 _scope = click.argument("words", nargs=-1, metavar="ID|--all CANDIDATE")
 _everywhere = click.option("--all", "everywhere", is_flag=True, help="For every problem, in place of ID.")
@@ -66,7 +69,9 @@ def ban(words: Sequence[str], everywhere: bool, as_json: bool) -> None:
     with open_store() as admin:
         if id is None:
             admin.ban(None, candidate)
-            if all(trial.stock for stored in admin.records() for trial in _matching(stored, candidate)):
+            if all(
+                trial.stock for stored in admin.records(words=[candidate]) for trial in _matching(stored, candidate)
+            ):
                 note("No record has such a candidate to ban; if the name is wrong, `autotuned unban --all` undoes it.")
             _report_everywhere(admin, f"Banned {candidate} everywhere.", True, as_json)
             return
@@ -89,12 +94,12 @@ def unban(words: Sequence[str], everywhere: bool, as_json: bool) -> None:
         changed = admin.unban(record_of(stored).key if stored else None, candidate)
         done = f"Unbanned {candidate}." if changed else f"There was no such ban on {candidate}."
         _note_other_bans(candidate, stored, admin.bans_everywhere())
-        if changed:
-            _note_untimed(candidate, [stored] if stored else admin.records())
         if stored is None:
             _report_everywhere(admin, done, changed, as_json)
         else:
             _report(admin, stored, done, changed, as_json)
+        if changed:
+            _note_untimed(admin, candidate, stored)
 
 
 @click.command(short_help="Remove records, so that their problems are searched again.")
@@ -123,15 +128,16 @@ def _note_other_bans(candidate: str, before: Stored | None, everywhere: frozense
             note(f"{ban} is still banned {where}, which `autotuned unban {scope} {shlex.quote(ban)}` undoes.")
 
 
-def _note_untimed(candidate: str, records: Iterable[Stored]) -> None:
-    ids = [
-        record_of(stored).key.id
-        for stored in records
-        if any((trial.rejected or "").startswith("banned") for trial in _matching(stored, candidate))
-    ]
-    if ids:
+def _note_untimed(admin: Admin, candidate: str, only: Stored | None) -> None:
+    def untimed(prefix: bytes) -> Iterator[str]:
+        for stored in admin.records(prefix, [candidate, _BANNED]):
+            if any((trial.rejected or "").startswith(_BANNED) for trial in _matching(stored, candidate)):
+                yield record_of(stored).key.id
+
+    ids = untimed(record_of(only).key.digest) if only else by_prefix(admin, untimed)
+    if first := next(ids, None):
         note(
-            f"It has no time in {counted(len(ids), 'record')} searched during the ban, such as {ids[0]}; "
+            f"It has no time in {counted(1 + sum(1 for _ in ids), 'record')} searched during the ban, such as {first}; "
             "to search again, tune with AUTOTUNED_POLICY=SEARCH_DB_UPDATE."
         )
 

@@ -1,18 +1,21 @@
 """`autotuned export`, `import` and `diff`."""
 
+import contextlib
+import json
 import os
 from collections.abc import Sequence
 
 import click
 
 from autotuned.base.errors import Error
-from autotuned.cache.snapshot import Snapshot
-from autotuned.cli.changes import Change, compare
-from autotuned.cli.output import counted, duration, json_option, note, print_json, ratio, say
+from autotuned.cli.changes import KINDS, UNCHANGED, Changes, Difference
+from autotuned.cli.output import counted, duration, json_option, note, print_json, print_json_list, ratio, say
+from autotuned.cli.spread import FEW_RECORDS
 from autotuned.cli.store import HOW_JOBS_REPORT, open_store
 from autotuned.cli.summary import Summary
 from autotuned.cli.table import print_table
 
+_LARGE_BYTES = 50 << 20
 _HIGHER_BOUND = "`autotuned-daemon start --max-records N` allows more"
 
 
@@ -81,34 +84,49 @@ def import_(files: Sequence[str], as_json: bool) -> None:
 @json_option
 def diff(a: str, b: str, threshold: float, as_json: bool) -> None:
     """Show what changed winner or speed from snapshot A to snapshot B, also across library versions."""
-    with Snapshot(a) as first, Snapshot(b) as second:
-        found = compare(first, second, threshold / 100)
-    if as_json:
-        changed = [{"a": vars(change.a), "b": vars(change.b)} for change in found.changed]
-        alone = {"only_in_a": list(map(vars, found.only_in_a)), "only_in_b": list(map(vars, found.only_in_b))}
-        print_json({"changed": changed, **alone, "unchanged": found.unchanged})
-        return
-    rows = [*map(_changed_row, found.changed)]
-    rows += [_lone_row("only in A", summary) for summary in found.only_in_a]
-    rows += [_lone_row("only in B", summary) for summary in found.only_in_b]
-    if rows:
+    if sum(os.path.getsize(path) for path in (a, b) if os.path.isfile(path)) > _LARGE_BYTES:
+        note(f"Comparing {a} with {b}...")  # no row can come sooner, as the worst comes first
+    with contextlib.closing(Changes(a, b, threshold / 100, _as_json if as_json else _as_row)) as found:
+        if as_json:
+            _print_changes_as_json(found)
+        else:
+            _print_changes(a, b, found)
+
+
+def _print_changes_as_json(found: Changes) -> None:
+    for index, kind in enumerate(KINDS):
+        click.echo(f'{", " if index else "{"}"{kind}": ', nl=False)
+        print_json_list(found.of_kind(kind))
+    click.echo(f', "unchanged": {found.counts[UNCHANGED]}}}')
+
+
+def _print_changes(a: str, b: str, found: Changes) -> None:
+    changed, only_in_a, only_in_b = (found.counts[kind] for kind in KINDS)
+    if total := changed + only_in_a + only_in_b:
+        rows = (json.loads(row) for kind in KINDS for row in found.of_kind(kind))
         header = ("change", "id", "problem", "time", "speed", "library", "winner")
-        print_table(header, rows, numeric={"time", "speed"}, fold="time")
+        print_table(header, rows if total > FEW_RECORDS else list(rows), numeric={"time", "speed"}, fold="time")
         say()
-    alone_text = f"{len(found.only_in_a):,} only in {a}, {len(found.only_in_b):,} only in {b}"
-    say(f"{len(found.changed):,} changed, {found.unchanged:,} unchanged, {alone_text}.")
+    alone_text = f"{only_in_a:,} only in {a}, {only_in_b:,} only in {b}"
+    say(f"{changed:,} changed, {found.counts[UNCHANGED]:,} unchanged, {alone_text}.")
+
+
+def _as_json(difference: Difference) -> str:
+    a, b = difference
+    return json.dumps({"a": vars(a), "b": vars(b)} if a and b else vars(a or b))
+
+
+def _as_row(difference: Difference) -> str:
+    match difference:
+        case Summary() as a, Summary() as b:
+            kind = "winner" if a.winner != b.winner else "slower" if difference.speed < 1 else "faster"
+            times = _arrow(duration(a.time_us), duration(b.time_us)), ratio(a.time_us, b.time_us)
+            row = [kind, b.id, b.caption, *times, _arrow(a.library, b.library), _arrow(a.winner, b.winner)]
+        case (Summary() as lone, _) | (_, Summary() as lone):
+            kind = "only in A" if difference.a else "only in B"
+            row = [kind, lone.id, lone.caption, duration(lone.time_us), "", lone.library, lone.winner or ""]
+    return json.dumps(row)
 
 
 def _arrow(before: str | None, after: str | None) -> str:
     return f"{before or 'none'} -> {after or 'none'}" if before != after else after or ""
-
-
-def _changed_row(change: Change) -> list[str]:
-    a, b = change
-    kind = "winner" if a.winner != b.winner else "slower" if change.speed < 1 else "faster"
-    times = _arrow(duration(a.time_us), duration(b.time_us)), ratio(a.time_us, b.time_us)
-    return [kind, b.id, b.caption, *times, _arrow(a.library, b.library), _arrow(a.winner, b.winner)]
-
-
-def _lone_row(kind: str, summary: Summary) -> list[str]:
-    return [kind, summary.id, summary.caption, duration(summary.time_us), "", summary.library, summary.winner or ""]

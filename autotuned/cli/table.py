@@ -1,8 +1,10 @@
 """Columns of plain text. Rich's tables take a millisecond a row, and break long names over lines."""
 
+import functools
+import itertools
 import shutil
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import click
 
@@ -10,24 +12,44 @@ from autotuned.cli.output import printable
 
 _GAP = "  "
 _INDENT = "    "
+_PAGE_ROWS = 1000
 
 
 def print_table(
-    header: Sequence[str], rows: Sequence[Sequence[str]], numeric: Collection[str] = (), fold: str = ""
+    header: Sequence[str], rows: Iterable[Sequence[str]], numeric: Collection[str] = (), fold: str = ""
 ) -> None:
-    """Empty columns are left out. In a narrow terminal, the column `fold` begins a second line; in a pipe, never."""
-    columns = {
-        name: _padded([name, *map(printable, cells)], right=name in numeric)
-        for name, *cells in zip(header, *rows, strict=False)
-        if any(cells)
-    }
-    lines = _joined(list(columns.values()))
-    if fold and sys.stdout.isatty() and max(map(len, lines)) > shutil.get_terminal_size().columns:
-        first = sum(name in columns for name in header[: header.index(fold)])
-        halves = _joined(list(columns.values())[:first]), _joined(list(columns.values())[first:])
-        lines = [f"{upper}\n{_INDENT}{lower}" for upper, lower in zip(*halves, strict=True)]
-    click.secho(lines[0], bold=True)
-    click.echo("\n".join(lines[1:]))
+    """In a narrow terminal, the column `fold` begins a second line; in a pipe, never.
+
+    A sequence of rows is printed without its empty columns. Other rows are printed as they come, and columns widen.
+    """
+    if isinstance(rows, Sequence):
+        pages: Iterator[Sequence[Sequence[str]]] = iter([rows])
+        shown = [place for place in range(len(header)) if any(row[place] for row in rows)]
+    else:
+        pages = iter(functools.partial(_next_page, iter(rows)), [])
+        shown = list(range(len(header)))
+    widths = dict.fromkeys(shown, 0)
+
+    def columns_of(page: Sequence[Sequence[str]]) -> Iterator[list[str]]:
+        for place in shown:
+            cells = [printable(row[place]) for row in page]
+            own = list(map(_width, cells))
+            widest = widths[place] = max(widths[place], *own)
+            pad = str.rjust if header[place] in numeric else str.ljust
+            yield [pad(cell, widest - width + len(cell)) for cell, width in zip(cells, own, strict=True)]
+
+    columns = list(columns_of([header, *next(pages, ())]))
+    is_folded = fold and sys.stdout.isatty() and max(map(len, _lines(columns))) > shutil.get_terminal_size().columns
+    first = sum(place < header.index(fold) for place in shown) if is_folded else 0
+    heading, *lines = _lines(columns, first)
+    click.secho(heading, bold=True)
+    click.echo("\n".join(lines))
+    for page in pages:
+        click.echo("\n".join(_lines(list(columns_of(page)), first)))
+
+
+def _next_page(rows: Iterator[Sequence[str]]) -> list[Sequence[str]]:
+    return list(itertools.islice(rows, _PAGE_ROWS))
 
 
 def _width(text: str) -> int:
@@ -38,12 +60,8 @@ def _width(text: str) -> int:
     return cell_len(text)
 
 
-def _padded(cells: list[str], right: bool) -> list[str]:
-    widths = list(map(_width, cells))
-    widest = max(widths)
-    blanks = (" " * (widest - width) for width in widths)
-    return [blank + cell if right else cell + blank for cell, blank in zip(cells, blanks, strict=True)]
-
-
-def _joined(columns: list[list[str]]) -> list[str]:
-    return [_GAP.join(cells).rstrip() for cells in zip(*columns, strict=True)]
+def _lines(columns: list[list[str]], fold_at: int = 0) -> list[str]:
+    if not fold_at:
+        return [_GAP.join(cells).rstrip() for cells in zip(*columns, strict=True)]
+    halves = _lines(columns[:fold_at]), _lines(columns[fold_at:])
+    return [f"{upper}\n{_INDENT}{lower}" for upper, lower in zip(*halves, strict=True)]
