@@ -90,7 +90,9 @@ class Client:
         if group not in self._groups:
             try:
                 with contextlib.nullcontext(self._snapshot) if self._snapshot else Admin() as source:
-                    self._groups[group] = any(s.record and s.record.key.group == group for s in source.records())
+                    self._groups[group] = any(
+                        s.record and s.record.key.group == group for s in source.records(words=[group])
+                    )
             except Error:
                 return True  # a cache that can't be read must not pass for one that is merely old
         return self._groups[group]

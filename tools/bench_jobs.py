@@ -1,0 +1,141 @@
+"""Whole training jobs: stock PyTorch beside the drop-in, each mode in a process of its own.
+
+    python -m tools.bench_jobs [JOB]... [--mode warm] [--mode compile] [--results DIR]
+
+Each process first trains alone, from its first step. Then they take turns on the card, on the same data.
+Every job starts on an empty store. The modes are:
+
+\b
+stock      PyTorch's defaults
+cold       the drop-in, on the empty store
+warm       the drop-in, on the store that `cold` left, and with no code cached by the driver
+benchmark  cudnn.benchmark on
+compile    torch.compile
+"""
+
+import contextlib
+import itertools
+import json
+import multiprocessing
+import os
+import statistics
+import subprocess
+import sys
+from collections.abc import Sequence
+from concurrent.futures import Future, ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tools.jobs import JOBS, VARYING
+from tools.scratch_store import scratch_store
+from tools.trainer import Trainer
+
+Row = dict[str, Any]
+_TURNS, _TURN_S = 7, 0.25
+_MOST_TUNING_S = 150.0
+_SMOOTHED_STEPS = 3
+
+_trainer: Trainer
+
+
+def _start(store: str, *arguments: Any) -> None:
+    global _trainer
+    os.environ["AUTOTUNED_DIR"] = store
+    _trainer = Trainer(*arguments)
+
+
+def _call(method: str, *arguments: Any) -> Any:
+    return getattr(_trainer, method)(*arguments)
+
+
+class _Remote(ProcessPoolExecutor):
+    """A Trainer in another process."""
+
+    def __init__(self, *arguments: Any) -> None:
+        context = multiprocessing.get_context("forkserver")
+        # Importing these takes longer than most jobs' measurements.
+        context.set_forkserver_preload(["tools.bench_jobs", "torch._dynamo", "timm", "transformers.modeling_utils"])
+        super().__init__(1, context)
+        self.started: Future[None] = self.submit(_start, os.environ["AUTOTUNED_DIR"], *arguments)
+
+    def __call__(self, method: str, *arguments: Any) -> Any:
+        return self.submit(_call, method, *arguments).result()
+
+
+def _measure(name: str, trainers: dict[str, _Remote], varying_steps: int) -> dict[str, Row]:
+    rows: dict[str, Row] = {}
+    for trainer in trainers.values():
+        trainer.started.result()
+    for mode, trainer in trainers.items():
+        if name in VARYING:
+            rows[mode] = {"first_steps_s": trainer("first_steps", varying_steps)}
+        elif mode in ("cold", "warm"):
+            rows[mode] = {"first_steps_s": trainer("steps_until_tuned", _MOST_TUNING_S)}
+        else:
+            rows[mode] = {"first_steps_s": trainer("first_steps", 4)}
+    steps = max(2, round(_TURN_S / rows["stock"]["first_steps_s"][-1]))
+    # Each turn goes on to new data, so that a job whose shapes vary goes on meeting new ones.
+    starts = range(varying_steps, varying_steps + _TURNS * steps, steps)
+    turns = [{mode: trainer("seconds", steps, start) for mode, trainer in trainers.items()} for start in starts]
+    for mode, trainer in trainers.items():
+        gains = sorted(turn["stock"] / turn[mode] for turn in turns)
+        rows[mode] |= {"ms": 1e3 * statistics.median(turn[mode] for turn in turns) / steps, "gains": gains}
+        rows[mode] |= trainer("tuning") if mode in ("cold", "warm") else {}
+    for mode, trainer in trainers.items():
+        rows[mode] |= trainer("profile", starts[0])
+    return rows
+
+
+def _seconds_to_most_of_the_gain(stock: Row, cold: Row) -> float | None:
+    """When steps first took 90% of the final gain, by their times in the training from the first step."""
+    steps, stock_s = cold["first_steps_s"], min(stock["first_steps_s"])
+    final_s = statistics.median(steps[-_SMOOTHED_STEPS:])
+    for index, elapsed in enumerate(itertools.accumulate(steps)):
+        if min(steps[index : index + _SMOOTHED_STEPS]) <= final_s + 0.1 * (stock_s - final_s):
+            return float(elapsed)
+    return None
+
+
+def _report(name: str, rows: dict[str, Row]) -> None:
+    for mode, row in rows.items():
+        gains, first_steps = row["gains"], row["first_steps_s"]
+        line = f"{name:16}{mode:10}{row['ms']:8.2f}{sum(row['kernels'].values()):8.2f}{statistics.median(gains):7.3f}"
+        line += (
+            f" ({gains[1]:.2f}-{gains[-2]:.2f}){row['peak_gib']:6.1f}{first_steps[0]:7.1f}{max(first_steps[1:]):8.1f}"
+        )
+        if "searches" in row:
+            line += f"  {row['searches']} searches in {row['search_seconds']:.1f} s"
+        if name in VARYING:
+            line += f"; first {len(first_steps)} steps {sum(rows['stock']['first_steps_s']) / sum(first_steps):.3f}x"
+        elif mode == "cold" and (seconds := _seconds_to_most_of_the_gain(rows["stock"], row)):
+            line += f"; 90% of the gain at {seconds:.0f} s, tuned at {sum(first_steps):.0f} s"
+        click.echo(line)
+
+
+@click.command(help=__doc__)
+@click.argument("names", nargs=-1, type=click.Choice(list(JOBS)), metavar="[JOB]...")
+@click.option("--mode", "modes", multiple=True, type=click.Choice(["warm", "benchmark", "compile"]), help="One more.")
+@click.option("--results", type=click.Path(path_type=Path), help="A directory that keeps all figures and the stores.")
+@click.option("--varying-steps", default=300, help="How many first steps a job with varying shapes takes.")
+@click.option("--device", default="cuda", type=click.Choice(["cuda", "cpu"]))
+@click.option("--shrink", default=1, help="Divide each batch by this.")
+def main(
+    names: Sequence[str], modes: Sequence[str], results: Path | None, varying_steps: int, device: str, shrink: int
+) -> None:
+    subprocess.run([sys.executable, "-m", "autotuned", "doctor", "--build"], capture_output=True)
+    click.echo(f"{'job':16}{'mode':10}{'step ms':>8}{'GPU ms':>8}{'gain (spread)':>19}{'GiB':>6}{'first s':>8} longest")
+    card = ""
+    for name in names or JOBS:
+        with scratch_store(results and results / name) as folder, contextlib.ExitStack() as stack:
+            every_mode = "stock", "cold", *modes
+            trainers = {mode: stack.enter_context(_Remote(name, mode, device, shrink)) for mode in every_mode}
+            rows, card = _measure(name, trainers, varying_steps), trainers["stock"]("card")
+            (folder / "figures.json").write_text(json.dumps(rows))
+            _report(name, rows)
+    click.echo(card)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,82 @@
+"""One process of the job benchmark: an ordinary training loop, which takes its steps when it is told to."""
+
+import os
+import time
+from typing import Any
+
+import torch
+
+from tools.jobs import JOBS
+
+_QUIET_STEPS = 8
+
+
+class Trainer:
+    def __init__(self, name: str, mode: str, device: str, shrink: int) -> None:
+        """No figure includes this: the device's context, the model and its data."""
+        os.environ["CUDA_CACHE_DISABLE"] = str(int(mode == "warm"))  # as on a node that has never run the job
+        torch.backends.cudnn.benchmark = mode == "benchmark"
+        if mode in ("cold", "warm"):
+            import autotuned.torch
+
+            autotuned.torch.enable()  # as FLAGS_use_autotune=1 does at `import torch`
+        torch.manual_seed(0)
+        with torch.device(device):
+            self._job = JOBS[name](shrink)
+        self._device, self.steps = device, 0
+        self._model = torch.compile(self._job.model) if mode == "compile" else self._job.model
+        self._optimizer = torch.optim.AdamW(self._job.model.parameters(), lr=1e-5, fused=True)
+
+    def card(self) -> str:
+        name = torch.cuda.get_device_name() if self._device == "cuda" else "CPU"
+        return f"{name}, PyTorch {torch.__version__}"
+
+    def first_steps(self, count: int) -> list[float]:
+        """The seconds of each."""
+        return [self.seconds(1) for _ in range(count)]
+
+    def steps_until_tuned(self, limit_s: float) -> list[float]:
+        """The seconds of each step until the searches have stopped."""
+        from autotuned.runtime.process import process
+
+        seconds, quiet, searches = list[float](), 0, 0
+        while quiet < _QUIET_STEPS and sum(seconds) < limit_s:
+            seconds.append(self.seconds(1))
+            before, searches = searches, process().ledger.total().searches
+            quiet = 0 if searches > before or process().searcher.begun else quiet + 1
+        return seconds
+
+    def seconds(self, steps: int, first: int | None = None) -> float:
+        """For so many steps together, on the data from step `first` on."""
+        self.steps = self.steps if first is None else first
+        self._wait()
+        began = time.perf_counter()
+        for _ in range(steps):
+            with torch.autocast(self._device, self._job.autocast, enabled=self._job.autocast is not None):
+                loss = self._job.loss(self._model, self.steps)
+            self._optimizer.zero_grad()
+            loss.backward()  # type: ignore[no-untyped-call]
+            self._optimizer.step()
+            self.steps += 1
+        self._wait()
+        return time.perf_counter() - began
+
+    def tuning(self) -> dict[str, Any]:
+        import autotuned as at
+
+        status = at.autotune_status()
+        return {name: status[name] for name in ("searches", "search_seconds", "tuned_rate")} | {"choices": at.choices()}
+
+    def profile(self, first: int, steps: int = 2) -> dict[str, Any]:
+        """A step's peak memory, and its milliseconds on the GPU by kernel. The process is slower afterwards."""
+        if self._device != "cuda":
+            return {"peak_gib": 0.0, "kernels": {}}
+        torch.cuda.reset_peak_memory_stats()
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+            self.seconds(steps, first)
+        kernels = {event.key: event.self_device_time_total / 1e3 / steps for event in profile.key_averages()}
+        return {"peak_gib": torch.cuda.max_memory_allocated() / 2**30, "kernels": kernels}
+
+    def _wait(self) -> None:
+        if self._device == "cuda":
+            torch.cuda.synchronize()
