@@ -68,6 +68,7 @@ class LayerNormFamily(TiledFamily[LayerNormProblem, _Tiling]):
     def source(self, tiling: _Tiling) -> Source:
         norm = tiling.norm
         kind = {"FORWARD": int(norm.direction == "forward"), "SUMS": int(norm.parameter_gradients)}
+        kind["CENTRED"] = int(norm.centred)
         vectors = int(tiling.columns < norm.width)
         return Source.beside(__file__, "kernels.cu", T=norm.dtype, VECTORS=vectors, UNITS=tiling.units, **kind)
 
@@ -90,7 +91,9 @@ class LayerNormFamily(TiledFamily[LayerNormProblem, _Tiling]):
         arguments = [*map(pointer, range(6)), workspace_at(), *tiling.sizes]
         launches = [
             module.launch("layer_norm", [blocks], [tiling.lanes, tiling.rows], arguments, shared_bytes),
-            total_launch(module, [workspace_at(), pointer(6), pointer(7)], blocks, norm.width, 2 * norm.width),
+            total_launch(
+                module, [workspace_at(), *map(pointer, range(6, 7 + norm.centred))], blocks, norm.width, 2 * norm.width
+            ),
         ]
         return KernelPlan(module, launches, 2 * blocks * row_bytes)
 

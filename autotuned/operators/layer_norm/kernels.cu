@@ -1,5 +1,6 @@
 // Layer norm, which reads each row once. A row of a block's threads holds it, in UNITS units a thread.
 // Those threads are a power of two up to a warp, or whole warps. A unit is 16 bytes if VECTORS, else an element.
+// Unless CENTRED, the mean is taken to be 0 and there is no bias, which makes it RMS norm.
 
 #include "vectors.cuh"
 #include "total.cuh"
@@ -52,8 +53,8 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS) layer_norm(
         unpack(held[u], values);
         UNROLLED(i, WIDTH) sum[0] += values[i];
     }
-    sum_along_row(sum);
-    const Acc mean = sum[0] / (columns * WIDTH);
+    if (CENTRED) sum_along_row(sum);
+    const Acc mean = CENTRED ? sum[0] / (columns * WIDTH) : 0;
     UNROLLED(u, UNITS) if (column_of(u) < end) {
         unpack(held[u], values);
         UNROLLED(i, WIDTH) squares[0] += (values[i] - mean) * (values[i] - mean);
@@ -68,7 +69,9 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS) layer_norm(
         pack(held[u], values);
         write(y + row * columns + column_of(u), held[u]);
     }
-    if (end && threadIdx.x == 0) means[row] = mean, inv_stds[row] = inv_std;
+    if (!end || threadIdx.x) return;
+    inv_stds[row] = inv_std;
+    if (CENTRED) means[row] = mean;
 }
 
 #else
@@ -98,7 +101,7 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS) layer_norm(
     for (i64 first = (i64)blockIdx.x * blockDim.y; first < rows; first += (i64)gridDim.x * blockDim.y) {
         const i64 row = first + threadIdx.y;
         const int end = row < rows ? columns : 0;
-        const Acc mean = end ? means[row] : 0, inv_std = end ? inv_stds[row] : 0;
+        const Acc mean = CENTRED && end ? means[row] : 0, inv_std = end ? inv_stds[row] : 0;
         Unit held_dy[UNITS] = {}, held_x[UNITS] = {};
         UNROLLED(u, UNITS) if (column_of(u) < end) {
             held_dy[u] = dy[row * columns + column_of(u)], held_x[u] = x[row * columns + column_of(u)];
@@ -118,7 +121,7 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS) layer_norm(
             }
         }
         sum_along_row(sums);
-        const Acc offset = sums[0] / (columns * WIDTH), slope = sums[1] / (columns * WIDTH);
+        const Acc offset = CENTRED ? sums[0] / (columns * WIDTH) : 0, slope = sums[1] / (columns * WIDTH);
         UNROLLED(u, UNITS) if (column_of(u) < end) {
             widened(u);
             UNROLLED(i, WIDTH) values[i] = (gradients[i] * scales[i] - offset - values[i] * slope) * inv_std;
@@ -128,12 +131,17 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS) layer_norm(
     }
     if (!SUMS) return;
     write_part(dweight, columns, parts + 2ll * blockIdx.x * columns * WIDTH);
-    write_part(dbias, columns, parts + (2ll * blockIdx.x + 1) * columns * WIDTH);
+    if (CENTRED) write_part(dbias, columns, parts + (2ll * blockIdx.x + 1) * columns * WIDTH);
 }
 
 extern "C" __global__ void __launch_bounds__(TOTAL_THREADS) total(
+#if CENTRED
     const Acc* source, T* dweight, T* dbias, i64 parts, i64 size, i64 pitch) {
     add_parts(source + blockIdx.y * size, blockIdx.y ? dbias : dweight, parts, size, pitch);
+#else
+    const Acc* source, T* dweight, i64 parts, i64 size, i64 pitch) {
+    add_parts(source, dweight, parts, size, pitch);
+#endif
 }
 
 #endif

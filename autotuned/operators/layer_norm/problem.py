@@ -23,6 +23,7 @@ class LayerNormProblem(Problem):
     """Plans take the operands below in their order, and forward the scalar eps. The key holds x as a matrix."""
 
     group: ClassVar[str] = "aten::layer_norm"  # the plain name is free for users' tunable functions
+    centred: ClassVar[bool] = True  # a norm that is not has no mean, and no bias
 
     input: Shape
     axes: int = 1  # how many are normalized
@@ -38,7 +39,7 @@ class LayerNormProblem(Problem):
             input=validate.shape("input (x)", self.input, range(1, 9)),
             axes=validate.integer("axes", self.axes, 1, len(self.input)),
             weight=validate.boolean("weight", self.weight),
-            bias=validate.boolean("bias", self.bias) and not backward,
+            bias=validate.boolean("bias", self.bias) and self.centred and not backward,
             parameter_gradients=validate.boolean("parameter_gradients", self.parameter_gradients) and backward,
             dtype=dtype_name("dtype", self.dtype),
         )
@@ -68,7 +69,8 @@ class LayerNormProblem(Problem):
     def operands(self) -> tuple[Operand | None, ...]:
         def dense(access: Literal["read", "write"], shape: Shape, dtype: str, *names: str) -> list[Operand | None]:
             sums = self.parameter_gradients
-            present = {"weight": self.weight, "bias": self.bias, "dweight": sums, "dbias": sums}
+            present = {"weight": self.weight, "bias": self.bias, "dweight": sums}
+            present |= {"mean": self.centred, "dbias": sums and self.centred}
             strides = dense_strides(shape)
             return [Operand(name, shape, strides, dtype, access) if present.get(name, True) else None for name in names]
 
@@ -89,9 +91,18 @@ class LayerNormProblem(Problem):
 
     @classmethod
     def caption(cls, fields: Fields) -> list[str]:
-        optional = "weight", "bias" if fields["direction"] == "forward" else "parameter_gradients"
+        optional = [
+            "weight",
+            *(["bias"] * cls.centred if fields["direction"] == "forward" else ["parameter_gradients"]),
+        ]
         absent = [f"no-{name}" for name in optional if not fields[name]]
-        return ["layer_norm", fields["direction"], f"x={shape_text(fields['input'])}", fields["dtype"], *absent]
+        return [
+            cls.group.removeprefix("aten::"),
+            fields["direction"],
+            f"x={shape_text(fields['input'])}",
+            fields["dtype"],
+            *absent,
+        ]
 
     def checks(self) -> Sequence[Check]:
         return reference.checks(self)

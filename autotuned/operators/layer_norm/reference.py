@@ -40,7 +40,7 @@ def expected(
     else:
         results = _backward(norm, read, rows, columns, sample_axis(norm.width, _SUMMED_COLUMNS, rng))
     summing = EPSILON[accumulator(norm.dtype)] * (16 + math.sqrt(norm.rows + norm.width) / 8)
-    for name, at, values, magnitude in results:
+    for name, at, values, magnitude in (result for result in results if result[0] in operands):
         slot, operand = operands[name]
         subnormal = 2.0**-24 * (operand.dtype == "float16")
         yield Expected(slot, at, values, EPSILON[operand.dtype] * abs(values) + subnormal + summing * magnitude)
@@ -48,7 +48,8 @@ def expected(
 
 def _forward(norm: "LayerNormProblem", read: _Read, rows: Array, columns: Array, eps: float) -> _Results:
     x = read("x", rows, np.arange(norm.width))
-    mean, inv_std = x.mean(1, keepdims=True), 1 / np.sqrt(x.var(1, keepdims=True) + eps)
+    mean = x.mean(1, keepdims=True) * norm.centred
+    inv_std = 1 / np.sqrt(((x - mean) ** 2).mean(1, keepdims=True) + eps)
     y = (x[:, columns] - mean) * inv_std * read("weight", columns) + read("bias", columns)
     size = abs(x).max() * np.maximum(inv_std, 1)
     yield "y", (rows, columns), y, 2 * size
@@ -62,7 +63,7 @@ def _backward(norm: "LayerNormProblem", read: _Read, rows: Array, columns: Array
 
     every = np.arange(norm.width)
     scaled, x = read("dy", rows, every) * read("weight", every), normalized(rows, every)
-    dx = scaled - scaled.mean(1, keepdims=True) - x * (scaled * x).mean(1, keepdims=True)
+    dx = scaled - scaled.mean(1, keepdims=True) * norm.centred - x * (scaled * x).mean(1, keepdims=True)
     yield "dx", (rows, columns), dx[:, columns] * read("inv_std", rows, 0), abs(scaled).max() * (2 + (x * x).max())
     if norm.parameter_gradients:
         every = np.arange(norm.rows)
