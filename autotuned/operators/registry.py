@@ -14,6 +14,7 @@ _FOLDERS = (
     "matmul",
     "max_pool",
     "layer_norm",
+    "rms_norm",
 )
 _DESCRIPTORS: list[Operator] = [import_module(f"autotuned.operators.{folder}").OPERATOR for folder in _FOLDERS]
 OPERATORS = {operator.group: operator for operator in _DESCRIPTORS}

@@ -1,4 +1,4 @@
-"""Layer norm, which the drop-in takes on an NVIDIA GPU."""
+"""Layer norm and RMS norm, which the drop-in takes on an NVIDIA GPU."""
 
 import itertools
 
@@ -45,9 +45,27 @@ def test_any_forward_may_be_followed_by_any_backward(dtype, view, monkeypatch):
     assert len(run_by_us()) == 16
 
 
-def test_a_model_without_convolutions_is_tuned_at_the_end_of_its_first_step(ours_win):
-    x, norm = torch.randn(4, 9, 40, device=GPU), torch.nn.LayerNorm(40, device=GPU)
+@pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.parametrize("dtype", TOLERANCE, ids=str)
+def test_rms_norm(dtype, view, monkeypatch):
+    for row, eps, affine in itertools.product(([24], [5, 24]), (None, 0.01), (True, False)):
+        # So small that the default eps matters.
+        x = VIEWS[view](torch.randn(3, 5, 24, device=GPU, dtype=dtype) * 1e-3)
+        norm = torch.nn.RMSNorm(row, eps, affine, GPU, dtype)
+        for weight in norm.parameters():
+            torch.nn.init.normal_(weight)
+        wanted = passes(norm, x)
+        with unsearched_kernels_of_ours(monkeypatch):
+            for runner in ("Python", "the hook"):
+                assert_alike(passes(norm, x), wanted, (runner, row, eps, affine))
+    assert len(run_by_us()) == 8
+
+
+@pytest.mark.parametrize("module", [torch.nn.LayerNorm, torch.nn.RMSNorm])
+def test_a_model_without_convolutions_is_tuned_at_the_end_of_a_step(ours_win, module):
+    x, norm = torch.randn(4, 9, 40, device=GPU), module(40, device=GPU)
     wanted, optimizer = passes(norm, x), torch.optim.SGD(norm.parameters())
+    at.set_flags({"AUTOTUNED_TUNING_RANGE": "1,10"})
     autotuned.torch.enable()
     passes(norm, x)
     assert not run_by_us()
