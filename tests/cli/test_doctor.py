@@ -19,7 +19,7 @@ def test_doctor_starts_nothing_and_sees_a_daemon_that_runs(cache_dir):
 
 def test_each_broken_thing_comes_with_its_cure(tmp_path):
     missing = str(tmp_path / "missing")
-    broken = {"AUTOTUNED_THRESHOLD": "0", "AUTOTUNED_ONEDNN_LIBRARY": missing, "AUTOTUNED_SNAPSHOT": missing}
+    broken = {"AUTOTUNED_THRESHOLD": "-1", "AUTOTUNED_ONEDNN_LIBRARY": missing, "AUTOTUNED_SNAPSHOT": missing}
     found = report("doctor", status=1, AUTOTUNED_REMOTE="ftp://me:secret@host/x", **broken)
     failures = {name: detail for name, (status, detail) in by_name(found).items() if status == "failed"}
     assert set(failures) == {"AUTOTUNED_THRESHOLD", "cpu", "remote", "snapshot"}

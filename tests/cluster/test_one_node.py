@@ -101,13 +101,13 @@ def test_running_jobs_keep_their_winners_when_the_store_is_lost(cache_dir):
 def test_a_search_that_another_rank_overtakes_lets_go_of_its_memory(afterwards):
     serve()
     overtaken, other = jobs = [Job(**TUNING) for _ in range(2)]
-    together(jobs, TUNABLE + "    from autotuned.runtime.process import process")
+    together(jobs, "from autotuned.runtime.process import process")
     other.do("from autotuned.devices.registry import get_device; identity = get_device('cpu').identity")
     assert other.get("process().client.claim_device(identity)")
     waiting = "len(process().searcher.begun)"
-    assert overtaken.get(f"call() and {waiting}") == 1
-    other.do("call()")
-    eventually(lambda: overtaken.do(f"{afterwards}; call()") or overtaken.get("tuned_calls()"))
+    assert overtaken.get(f"convolve() or {waiting}") == 1
+    other.do("convolve()")
+    eventually(lambda: overtaken.do(f"{afterwards}; convolve()") or overtaken.get("tuned_calls()"))
     assert (overtaken.get(waiting), overtaken.get("searches()")) == (0, 0)
 
 

@@ -65,7 +65,7 @@ def test_rms_norm(dtype, view, monkeypatch):
 def test_a_model_without_convolutions_is_tuned_at_the_end_of_a_step(ours_win, module):
     x, norm = torch.randn(4, 9, 40, device=GPU), module(40, device=GPU)
     wanted, optimizer = passes(norm, x), torch.optim.SGD(norm.parameters())
-    at.set_flags({"AUTOTUNED_TUNING_RANGE": "1,10"})
+    at.set_flags({"AUTOTUNED_TUNING_RANGE": "0,10"})
     autotuned.torch.enable()
     passes(norm, x)
     assert not run_by_us()

@@ -23,7 +23,7 @@ for _ in range(3):
 print(hashlib.sha256(b"".join(p.numpy(force=True).tobytes() for p in model.parameters())).hexdigest())
 """
 SUMMARY = r"autotuned: (\d+) of (\d+) problems tuned \((\w+) searched here.*\)"
-EVERY_PROBLEM = {"FLAGS_use_autotune": "1", "AUTOTUNED_TUNING_RANGE": "1,10"}
+EVERY_PROBLEM = {"FLAGS_use_autotune": "1", "AUTOTUNED_TUNING_RANGE": "0,10"}
 
 
 def python(*arguments, **environment):

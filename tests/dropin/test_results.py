@@ -66,8 +66,7 @@ def test_convolutions(device, rng, monkeypatch):
         with unsearched_kernels_of_ours(monkeypatch):
             for runner in ("Python", "the hook"):
                 assert_alike(passes(*tensors), wanted, f"{runner}: {described(*tensors)} {geometry} {mask}")
-        # On the CPU, PyTorch runs some grouped ones group by group, which are left to it.
-        assert calls() - before == 2 * (2 + mask[0]) or (groups > 1 and device == "cpu")
+        assert calls() - before == 2 * (2 + mask[0])
 
 
 def test_batch_norms(device, rng, monkeypatch):

@@ -22,7 +22,7 @@ def batch(device):
 
 
 def search_every_problem():
-    at.set_flags({"AUTOTUNED_TUNING_RANGE": "1,10"})
+    at.set_flags({"AUTOTUNED_TUNING_RANGE": "0,10"})
     autotuned.torch.enable()
 
 

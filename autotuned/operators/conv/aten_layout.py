@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._prims_common import suggest_memory_format
 
 from autotuned.base.layout import Shape, dense_strides
 from autotuned.core.epilogue import OUT
@@ -35,7 +36,8 @@ def result_layout(
     def suggested(first: Tensor, second: Tensor) -> torch.memory_format:
         return C._conv_determine_backend_memory_format(first, second, backend)  # type: ignore[no-any-return]
 
-    x, w = stand_in("x"), stand_in("w")
+    x, w, out = stand_in("x"), stand_in("w"), problem.operands[OUT]
+    assert out
     memory_format = suggested(x, w)
     if problem.direction != "forward" and backend.name.startswith("Cudnn"):
         # Here each gradient follows its own two operands, once they have been made dense.
@@ -47,15 +49,23 @@ def result_layout(
             dy = _formed(dy, x_format)
         memory_format = suggested(dy, w if problem.direction == "backward_data" else x)
     elif backend.name.startswith("Slow") and memory_format != torch.contiguous_format:
-        if problem.groups > 1:
-            raise Declined("PyTorch runs its groups one by one, and their strides decide the result's")
+        x, w = x.contiguous(memory_format=memory_format), w.contiguous(memory_format=memory_format)
+        if problem.groups > 1:  # it runs them one by one, and joins their results
+            x, w = _first_group(x, 1, problem.groups), _first_group(w, 0, problem.groups)
+            memory_format = suggested(x, w)
         if problem.direction == "backward_weight" and backend.name != "SlowDilated2d":
-            w = w.contiguous(memory_format=memory_format)
-            memory_format = suggested(w, w)
+            memory_format = suggest_memory_format(w.contiguous(memory_format=memory_format))
+        if problem.groups > 1:
+            result = torch.empty(out.shape, device="meta")
+            result = result if problem.computation.rank > 1 else result.unsqueeze(2)
+            one_group = result.chunk(problem.groups, int(problem.direction != "backward_weight"))[0]
+            memory_format = suggest_memory_format(_formed(one_group, memory_format))
     channels_last = memory_format != torch.contiguous_format
-    out = problem.operands[OUT]
-    assert out
     return "NHWC" if channels_last else "NCHW", dense_strides(out.shape, channels_last)
+
+
+def _first_group(tensor: Tensor, axis: int, groups: int) -> Tensor:
+    return tensor.chunk(groups, axis)[0].contiguous(memory_format=suggest_memory_format(tensor))
 
 
 def _dense(tensor: Tensor, memory_format: torch.memory_format) -> Tensor:
