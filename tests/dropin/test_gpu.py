@@ -1,11 +1,24 @@
 """What only a GPU has: streams, graphs and TF32."""
 
+import functools
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 import torch.nn.functional as F
 
 import autotuned as at
 import autotuned.torch
+from autotuned.core.families import build_named
+from autotuned.core.plan import Task
+from autotuned.devices.cuda.modules import Source, pointer
+from autotuned.devices.registry import get_device
+from autotuned.operators.batch_norm import OPERATOR
+from autotuned.runtime.process import process
+from autotuned.search import testbed as testbeds
+from autotuned.search.choice import rank
+from autotuned.search.vetting import fault_of
 from tests.support.dropin import assert_alike, dropin, run_by_us, small_model
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -59,3 +72,63 @@ def test_tf32_follows_pytorchs_setting(ours_win):
         finally:
             torch.backends.cudnn.conv.fp32_precision = "tf32"
     assert sorted("no-tf32" in problem for problem in run_by_us()) == [False, True]
+
+
+def test_a_capture_that_another_thread_begins_during_a_search_survives(monkeypatch):
+    x, graph, stream = torch.ones(4, 8, 16, 16, device="cuda"), torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    w, total = torch.ones(8, 8, 3, 3, device="cuda"), torch.zeros(1, device="cuda")
+    begun, may_end, load = threading.Event(), threading.Event(), testbeds.Testbed.load
+
+    def capture():
+        with torch.cuda.graph(graph, stream=stream):
+            total.add_(1)
+            begun.set()
+            may_end.wait()
+
+    with ThreadPoolExecutor(1) as other, dropin(search=False):
+        captures = []
+
+        def load_during_a_capture(testbed, check):
+            if not captures:
+                captures.append(other.submit(capture))
+                begun.wait(30)
+            load(testbed, check)
+
+        F.conv2d(x, w)
+        monkeypatch.setattr(testbeds.Testbed, "load", load_during_a_capture)
+        try:
+            at.settle(20)
+        finally:
+            may_end.set()
+        captures[0].result()
+    graph.replay()
+    assert total.item() == 1
+
+
+def test_no_winner_waits_for_the_whole_chip():
+    """cuDNN's fastest batch norms for this layer do."""
+    x = torch.randn(64, 256, 56, 56, device="cuda", dtype=torch.float16).to(memory_format=torch.channels_last)
+    norm, device = torch.nn.BatchNorm2d(256, device="cuda"), get_device("cuda:0")
+    with dropin():
+        passes(norm, x.requires_grad_())
+    for state in process().problems.all():
+        ours = rank(state.stored, families=[name for name in state.subject.families if "torch" not in name])[0]
+        plan = build_named(OPERATOR.families(device), Task(state.subject.problem, device), ours.name, {})
+        assert fault_of(state.subject.problem, device, plan, time_us=ours.time_us) is None
+
+
+def test_a_cooperative_launch_is_found_to_need_the_whole_chip(tmp_path):
+    (tmp_path / "barrier.cu").write_text("""
+        extern "C" __global__ void barrier(volatile unsigned* arrived, i64 waits) {
+            if (threadIdx.x == 0) {
+                unsigned turn = atomicAdd((unsigned*)arrived, 1) / gridDim.x;
+                while (waits && *arrived < (turn + 1) * gridDim.x) {}
+            }
+            __syncthreads();
+        }""")
+    device, arrived = get_device("cuda:0"), torch.zeros(1, dtype=torch.int32, device="cuda")
+    module = device.modules.load(Source(tmp_path / "barrier.cu"), {})
+    launch = module.launch("barrier", [device.processors], [1024], [pointer(0), pointer(1)], device.most_shared_bytes)
+    runs = [functools.partial(launch.run, (arrived.data_ptr(), waits), 0, 0, ()) for waits in (0, 1)]
+    runs[0]()
+    assert [device.needs_whole_chip(run, 10.0) for run in runs] == [False, True]

@@ -6,99 +6,19 @@ import numpy as np
 import pytest
 
 import autotuned as at
-from autotuned.base.errors import BackendError, DeviceLost, OutOfMemory
+from autotuned.base.errors import DeviceLost, OutOfMemory
 from autotuned.cache.record import UNLIMITED
-from autotuned.core.device import host_array
 from autotuned.core.keys import key_for
-from autotuned.core.plan import Candidate, Family
-from autotuned.devices.cpu.numpy.family import NumpyFamily
+from autotuned.core.plan import Candidate
 from autotuned.devices.registry import get_device
 from autotuned.operators.conv import OPERATOR
-from autotuned.operators.conv.convolution import Convolution
-from autotuned.operators.conv.cpu import convolve as convolve_in_numpy
-from autotuned.runtime.process import process, shut_down
+from autotuned.runtime.process import process
 from autotuned.runtime.tensors.frameworks import Framework
 from tests.support import programs
 from tests.support.calls import convolve, operands, problem, searches
+from tests.support.tampering import FAULTS, RIGHT, Offer, choice, raising, record
 
 MIB = 1 << 20
-
-
-class Tampered:
-    def __init__(self, task, tamper, workspace=0, repeats=1):
-        numpy = NumpyFamily(Convolution, convolve_in_numpy)
-        self._plan = numpy.build(task, next(iter(numpy.candidates(task))).detail, {})
-        self._size, self._tamper, self._repeats = task.computation.operands[2].size, tamper, repeats
-        self.workspace = workspace
-
-    def run(self, pointers, workspace, stream, scalars):
-        out = host_array(pointers[2], "float32", (self._size + 1,), (1,))
-        before = out[:-1].copy()
-        for _ in range(self._repeats):
-            self._plan.run(pointers, workspace, stream, scalars)
-        self._tamper(out, before, workspace)
-
-    def artifacts(self):
-        return {}
-
-
-def raising(error):
-    def tamper(*_):
-        raise error
-
-    return tamper
-
-
-FAULTS = {
-    "right": (lambda out, before, workspace: None, None),
-    "skips": (lambda out, before, workspace: out.put(7, before[7]), "unwritten"),
-    "overflows": (lambda out, before, workspace: out.put(11, float("inf")), "infinite"),
-    "far-end": (lambda out, before, workspace: out.put(-2, out[-2] + 0.01), "wrong result"),
-    "overruns": (lambda out, before, workspace: out.put(-1, 0), "outside out"),
-    "scribbles": (lambda out, before, workspace: get_device("cpu").fill(workspace, 0, 4), "outside its workspace"),
-    "refuses": (raising(BackendError("not today")), "not today"),
-}
-
-
-class Offer(Family):
-    kind = Convolution
-
-    def __init__(self, name, **plans):
-        self.name, self.plans, self.built = name, plans, []
-
-    def candidates(self, task):
-        return [Candidate(detail) for detail in self.plans]
-
-    def build(self, task, detail, artifacts):
-        self.built.append(detail)
-        if detail not in self.plans:
-            raise BackendError("no such kernel")
-        return Tampered(task, *self.plans[detail])
-
-
-RIGHT = FAULTS["right"][0]
-
-
-@pytest.fixture
-def offer(monkeypatch):
-    """Starts as a new process would, in which the CPU offers the given families."""
-
-    def use(*families):
-        shut_down()
-        monkeypatch.setitem(get_device("cpu").families_by_operator, OPERATOR, families)
-        return families[-1]
-
-    return use
-
-
-def record():
-    return process().client.lookup(key_for(OPERATOR, problem(), get_device("cpu"))).record
-
-
-def choice():
-    convolve()
-    (name,) = at.choices().values()
-    return name
 
 
 def sized():
@@ -222,7 +142,7 @@ def test_a_sticky_error_bans_its_candidate(offer):
 
 def test_a_candidate_that_kills_its_process_does_not_kill_every_rank():
     program = """
-        from tests.search.test_search import OPERATOR, RIGHT, Offer, get_device, problem
+        from tests.support.tampering import OPERATOR, RIGHT, Offer, get_device, problem
         family = Offer("f", right=(RIGHT,), deadly=(lambda *_: os.kill(os.getpid(), 9),))
         get_device("cpu").families_by_operator[OPERATOR] = [family]
         print(json.dumps([result.name for result in at.Handle("cpu").find(problem())]))

@@ -129,6 +129,17 @@ def test_the_default_runs_when_there_is_no_memory_for_a_search(training):
     assert searches() == 0
 
 
+def test_configs_are_judged_on_the_calls_values_though_they_are_gone_by_the_steps_end():
+    total = at.tunable(group="total", configs=[{"n": 1 << 20}, {"n": 8}])(lambda x, *, n: x[:n].sum())
+    flat = torch.empty(1 << 20)
+    for _ in range(3):
+        at.step()
+        flat.untyped_storage().resize_(flat.nbytes)
+        assert total(flat.fill_(1)) == 1 << 20
+        flat.zero_().untyped_storage().resize_(0)
+    assert [name for name, reason in reasons().items() if not reason] == [choice()]
+
+
 def test_a_call_may_not_set_what_the_configs_do():
     with pytest.raises(at.ArgumentTypeError, match="delay is set by the configs"):
         at.tunable(group="g", configs=DELAYS)(double)(X, delay=0)
