@@ -1,4 +1,4 @@
-"""NVRTC: CUDA source in, machine code out."""
+"""NVRTC: CUDA source in, machine code or PTX out."""
 
 from libc.stdint cimport uintptr_t
 
@@ -8,6 +8,7 @@ from autotuned.base.errors import BackendError
 
 cdef enum:
     MOST_OPTIONS = 32
+    MOST_ARCHITECTURES = 256
 
 
 cdef void* find(library, str symbol) except NULL:
@@ -20,6 +21,16 @@ def version(library):
     return f"{major}.{minor}"
 
 
+def architectures(library):
+    cdef int count = 0
+    cdef int numbers[MOST_ARCHITECTURES]
+    (<nv.nvrtcGetNumSupportedArchs_t>find(library, "nvrtcGetNumSupportedArchs"))(&count)
+    if count > MOST_ARCHITECTURES:
+        raise BackendError(f"NVRTC claims to know {count} architectures")
+    (<nv.nvrtcGetSupportedArchs_t>find(library, "nvrtcGetSupportedArchs"))(numbers)
+    return [numbers[index] for index in range(count)]
+
+
 cdef str failure(library, void* program, int status):
     cdef size_t size = 1
     (<nv.nvrtcGetProgramLogSize_t>find(library, "nvrtcGetProgramLogSize"))(program, &size)
@@ -29,7 +40,7 @@ cdef str failure(library, void* program, int status):
     return f"{name}: {log[:-1].decode(errors='replace').strip()}"
 
 
-def compile_cubin(library, bytes source, str name, list options):
+def compile_source(library, bytes source, str name, list options, str form):
     cdef void* program = NULL
     cdef const char* words[MOST_OPTIONS]
     cdef size_t size = 0
@@ -48,9 +59,9 @@ def compile_cubin(library, bytes source, str name, list options):
                 status = build(program, count, words)
         if status != 0:
             raise BackendError(f"NVRTC could not compile {name} ({failure(library, program, status)})")
-        (<nv.nvrtcGetCUBINSize_t>find(library, "nvrtcGetCUBINSize"))(program, &size)
-        cubin = bytearray(size)
-        (<nv.nvrtcGetCUBIN_t>find(library, "nvrtcGetCUBIN"))(program, cubin)
-        return bytes(cubin)
+        (<nv.nvrtcGetCUBINSize_t>find(library, f"nvrtcGet{form}Size"))(program, &size)
+        code = bytearray(size)
+        (<nv.nvrtcGetCUBIN_t>find(library, f"nvrtcGet{form}"))(program, code)
+        return bytes(code)
     finally:
         (<nv.nvrtcDestroyProgram_t>find(library, "nvrtcDestroyProgram"))(&program)

@@ -11,9 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from autotuned._native import cuda, nvrtc, sequence
+from autotuned.base.errors import BackendError, DeviceLost, OutOfMemory
 from autotuned.core.plan import Artifacts, unpack_artifact
 from autotuned.devices.cuda import abi
-from autotuned.devices.cuda.libraries import nvidia_library
+from autotuned.devices.cuda.libraries import compiler, compiler_target
 
 _PACKAGE, _SHARED = Path(__file__).parents[2], Path(__file__).with_name("kernels")
 _DEFAULT_SHARED_BYTES = 48 * 1024
@@ -78,8 +79,9 @@ class Source:
         return f"nvrtc/{self.file.name}/{hashlib.blake2b(content.encode(), digest_size=8).hexdigest()}"
 
     def compile(self, architecture: str) -> bytes:
-        library, text = nvidia_library("nvrtc", "NVRTC"), _source_text(self.file).encode()
-        return nvrtc.compile_cubin(library, text, self.file.name, self.options(architecture))
+        target, text = compiler_target(architecture), _source_text(self.file).encode()
+        form = "CUBIN" if target == architecture else "PTX"
+        return nvrtc.compile_source(compiler(), text, self.file.name, self.options(target), form)
 
 
 class Module:
@@ -123,23 +125,36 @@ class Modules:
     def __init__(self, context: cuda.Context, architecture: str) -> None:
         self._context, self._architecture = context, architecture
         self._by_source: dict[Source, Module] = {}
-        self._by_code: dict[bytes, Module] = {}
+        self._by_build: dict[tuple[str, bytes], Module] = {}
         self._locks: dict[Source, threading.RLock] = {}  # reentrant, since a signal handler may interrupt a holder
 
     def is_loaded(self, source: Source) -> bool:
         return source in self._by_source
 
     def load(self, source: Source, artifacts: Artifacts) -> Module:
-        """The code in `artifacts` is what was checked, so it is taken even where another build is loaded already."""
-        name = source.artifact_name(self._architecture)
+        """The code in `artifacts` is what was checked, so it is taken even where another build is loaded already.
+
+        A record may hold a build by each release of NVRTC, since a driver refuses those of a later CUDA than its own.
+        """
+        prefix = source.artifact_name(self._architecture)
         with self._locks.setdefault(source, threading.RLock()):
-            if name not in artifacts and source in self._by_source:
+            for name in sorted(name for name in artifacts if name.startswith(prefix)):
+                try:
+                    return self._load_build(source, name, artifacts[name])
+                except (OutOfMemory, DeviceLost):
+                    raise
+                except BackendError:
+                    continue
+            if source in self._by_source:
                 return self._by_source[source]
-            packed = artifacts.get(name) or zlib.compress(source.compile(self._architecture))
-            if packed not in self._by_code:
-                self._by_code[packed] = Module(self._context, name, packed)
-            self._by_source.setdefault(source, self._by_code[packed])
-            return self._by_code[packed]
+            packed = zlib.compress(source.compile(self._architecture))
+            return self._load_build(source, f"{prefix}/{nvrtc.version(compiler())}", packed)
+
+    def _load_build(self, source: Source, name: str, packed: bytes) -> Module:
+        if (name, packed) not in self._by_build:
+            self._by_build[name, packed] = Module(self._context, name, packed)
+        self._by_source.setdefault(source, self._by_build[name, packed])
+        return self._by_build[name, packed]
 
 
 class KernelPlan:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from autotuned._native.cudnn import Descriptor, Execution
-from autotuned.base.errors import BackendError, OutOfMemory
+from autotuned.base.errors import BackendError, DeviceLost, OutOfMemory
 from autotuned.core.plan import Artifacts, Family, Kind, Plan, Task, unpack_artifact
 from autotuned.devices.cuda.cudnn import abi
 from autotuned.devices.cuda.cudnn.engines import Config, Engines
@@ -47,9 +47,18 @@ class CudnnFamily(Family[Kind]):
         self._device = device
 
     def build(self, task: Task[Kind], detail: str, artifacts: Artifacts) -> Plan:
-        config, session = Config.parse(detail), self._device.cudnn
         identity = hashlib.blake2b(repr(task.computation).encode(), digest_size=8).hexdigest()
-        artifact_name = f"cudnn/{identity}/{detail}"
+        name = f"cudnn/{identity}/{detail}"
+        try:
+            return self._build(task, detail, artifacts, name)
+        except BackendError as error:
+            if name not in artifacts or isinstance(error, OutOfMemory | DeviceLost):
+                raise
+        # A node with another CUDA compiled the stored plan. This node's is kept beside it.
+        return self._build(task, detail, artifacts, f"{name}/cuda{self._device.cuda_release}")
+
+    def _build(self, task: Task[Kind], detail: str, artifacts: Artifacts, artifact_name: str) -> Plan:
+        config, session = Config.parse(detail), self._device.cudnn
         with session.handle() as handle:
             graph = self._graph(task.computation)
             if (packed := artifacts.get(artifact_name)) is None:
