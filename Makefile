@@ -9,7 +9,7 @@ DEMO_VENV := .venv-demo
 GPU_EXTRA = $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9]*\).*/\1/p' \
 	| awk '{ print ($$1 < 13 ? ",cu12" : ",cu13"); exit }')
 
-.PHONY: test lint abi demo clean
+.PHONY: test lint abi miopen kernels demo clean
 
 test: lint
 	$(BIN)/python -m pytest -q
@@ -23,6 +23,15 @@ lint: $(VENV)/installed
 
 abi: $(VENV)/installed
 	tools/check_headers.sh $(BIN)/python
+
+miopen: $(VENV)/installed
+	tests/rocm/real/run.sh $(BIN)/python
+
+# The second run uses NVRTC 12, since a copy that the process has loaded comes first.
+kernels: $(VENV)/installed
+	$(BIN)/python -m tools.compile_kernels
+	$(BIN)/pip install -q --no-deps --upgrade --target build/nvrtc12 'nvidia-cuda-nvrtc-cu12==12.8.*'
+	LD_PRELOAD=$(abspath build/nvrtc12/nvidia/cuda_nvrtc/lib/libnvrtc.so.12) $(BIN)/python -m tools.compile_kernels
 
 demo: $(DEMO_VENV)/installed
 	@$(DEMO_VENV)/bin/python -m tools.demo

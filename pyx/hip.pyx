@@ -81,6 +81,12 @@ cdef class Runtime:
             status = call()
         self._check(status, "finish the device's work")
 
+    def synchronize_null_stream(self):
+        call = <abi.hipStreamSynchronize_t>self._symbol("hipStreamSynchronize")
+        with nogil:
+            status = call(NULL)
+        self._check(status, "finish the stream's work")
+
     def free_memory(self):
         cdef size_t free = 0, total = 0
         self._check((<abi.hipMemGetInfo_t>self._symbol("hipMemGetInfo"))(&free, &total), "tell the free memory")
@@ -116,12 +122,6 @@ cdef class Runtime:
         call = <abi.hipMemsetAsync_t>self._symbol("hipMemsetAsync")
         with nogil:
             status = call(<void*>address, byte, nbytes, <void*>stream)
-        self._check(status, "fill memory")
-
-    def fill_words(self, size_t address, int word, size_t count, size_t stream):
-        call = <abi.hipMemsetD32Async_t>self._symbol("hipMemsetD32Async")
-        with nogil:
-            status = call(<void*>address, word, count, <void*>stream)
         self._check(status, "fill memory")
 
     def is_capturing(self, size_t stream):

@@ -40,8 +40,8 @@ ctypedef int (*hipFree_t)(void* address) noexcept nogil
 ctypedef int (*hipMemcpy_t)(void* destination, void* source, size_t nbytes, int kind) noexcept nogil
 ctypedef int (*hipMemcpyAsync_t)(void* destination, void* source, size_t nbytes, int kind, void* stream) noexcept nogil
 ctypedef int (*hipMemsetAsync_t)(void* address, int byte, size_t nbytes, void* stream) noexcept nogil
-ctypedef int (*hipMemsetD32Async_t)(void* address, int word, size_t count, void* stream) noexcept nogil
 
+ctypedef int (*hipStreamSynchronize_t)(void* stream) noexcept nogil
 ctypedef int (*hipStreamIsCapturing_t)(void* stream, int* status) noexcept nogil
 ctypedef int (*hipThreadExchangeStreamCaptureMode_t)(int* mode) noexcept nogil
 ctypedef int (*hipLaunchHostFunc_t)(void* stream, void* function, void* argument) noexcept nogil

@@ -50,16 +50,21 @@ cdef class Tensor:
     cdef void* raw
     cdef abi.miopenDestroyTensorDescriptor_t _destroy
 
-    def __cinit__(self, Api api not None, int dtype, shape, strides):
+    def __cinit__(self, Api api not None, int dtype, shape, strides, layout=None):
         cdef int sizes[MOST_AXES]
         cdef int steps[MOST_AXES]
         _integers(sizes, shape)
         _integers(steps, strides)
         self._destroy = <abi.miopenDestroyTensorDescriptor_t>api.symbol("miopenDestroyTensorDescriptor")
         create = <abi.miopenCreateTensorDescriptor_t>api.symbol("miopenCreateTensorDescriptor")
-        describe = <abi.miopenSetTensorDescriptor_t>api.symbol("miopenSetTensorDescriptor")
         api.check(create(&self.raw), "create a descriptor")
-        api.check(describe(self.raw, dtype, len(shape), sizes, steps), "describe a tensor")
+        if layout is None:
+            by_strides = <abi.miopenSetTensorDescriptor_t>api.symbol("miopenSetTensorDescriptor")
+            status = by_strides(self.raw, dtype, len(shape), sizes, steps)
+        else:
+            by_layout = <abi.miopenSetNdTensorDescriptorWithLayout_t>api.symbol("miopenSetNdTensorDescriptorWithLayout")
+            status = by_layout(self.raw, dtype, layout, sizes, len(shape))
+        api.check(status, "describe a tensor")
 
     def __dealloc__(self):
         if self.raw:
@@ -157,7 +162,7 @@ cdef class Handle:
             status = call(self.raw, &x_scale, source.raw, <void*>x, &out_scale, destination.raw, <void*>out)
         self.api.check(status, "copy a tensor")
 
-    def activate(self, int mode, double parameter, Tensor tensor not None, size_t data):
+    def activate(self, int mode, double parameter, Tensor tensor not None, size_t x, size_t out):
         cdef void* activation = NULL
         create = <abi.miopenCreateActivationDescriptor_t>self.api.symbol("miopenCreateActivationDescriptor")
         describe = <abi.miopenSetActivationDescriptor_t>self.api.symbol("miopenSetActivationDescriptor")
@@ -167,7 +172,7 @@ cdef class Handle:
         with nogil:
             status = describe(activation, mode, parameter, 0, 0)
             if status == abi.miopenStatusSuccess:
-                status = call(self.raw, activation, &ONE, tensor.raw, <void*>data, &ZERO, tensor.raw, <void*>data)
+                status = call(self.raw, activation, &ONE, tensor.raw, <void*>x, &ZERO, tensor.raw, <void*>out)
             destroy(activation)
         self.api.check(status, "run the activation")
 

@@ -34,6 +34,9 @@ ctypedef int (*miopenDestroyTensorDescriptor_t)(void* descriptor) noexcept nogil
 ctypedef int (*miopenSetTensorDescriptor_t)(
     void* descriptor, int dtype, int ndim, int* shape, int* strides
 ) noexcept nogil
+ctypedef int (*miopenSetNdTensorDescriptorWithLayout_t)(
+    void* descriptor, int dtype, int layout, int* shape, int ndim
+) noexcept nogil
 
 ctypedef int (*miopenCreateConvolutionDescriptor_t)(void** descriptor) noexcept nogil
 ctypedef int (*miopenDestroyConvolutionDescriptor_t)(void* descriptor) noexcept nogil

@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
-# Runs check_abi.py on every vendor header that a registry has; MIOpen's is in none. Headers are kept in build/headers.
+# Runs check_abi.py on every vendor header that a registry has. Headers are kept in build/headers.
 # A header that can't be fetched is reported and skipped. Only a wrong declaration fails.
 set -uo pipefail
 cd "$(dirname "$0")/.."
+. tools/debian_sid.sh
 python=${1:-python3}
 headers=$PWD/build/headers
 status=0
@@ -17,10 +18,8 @@ fetch_onednn() {
     "$python" -m pip install -q --no-deps --target "$1" onednn-devel-cpu-gomp==2023.2.0
 }
 
-fetch_hip() {
-    mkdir -p "$1" && cd "$1" &&
-        { apt-get download -qq libamdhip64-dev || { apt-get update -qq && apt-get download -qq libamdhip64-dev; }; } &&
-        dpkg -x libamdhip64-dev_*.deb .
+fetch_rocm() {
+    open_sid "$1/apt" && in_sid apt-get download libamdhip64-dev libmiopen-dev && unpack_sid "$1"
 }
 
 fetched() {
@@ -41,7 +40,10 @@ if fetched nvidia; then
     done
 fi
 fetched onednn && check onednn "$headers/onednn/include"
-# Debian 12 and 13 have HIP 5, which lacks ROCm 6's device properties.
-fetched hip && check hip "$headers/hip/usr/include" --older
+if fetched rocm; then
+    check hip "$headers/rocm/usr/include"
+    # Debian's MIOpen may be older than the tuning policy and TF32.
+    check miopen "$headers/rocm/usr/include" --older
+fi
 check dlpack "$("$python" -c 'from importlib.metadata import distribution as d; print(d("torch").locate_file("torch/include"))')"
 exit $status

@@ -7,7 +7,11 @@ class Api:
     def version(self) -> tuple[int, int, int]: ...
 
 class Tensor:
-    def __init__(self, api: Api, dtype: int, shape: Sequence[int], strides: Sequence[int]) -> None: ...
+    """A `layout`, as miopen.h numbers them, is passed in place of the strides, which must be its own."""
+
+    def __init__(
+        self, api: Api, dtype: int, shape: Sequence[int], strides: Sequence[int], layout: int | None = None
+    ) -> None: ...
 
 class Handle:
     """Of the current device. Only `destroy` frees it: at exit or in a forked child, that would not be safe."""
@@ -69,8 +73,7 @@ class Handle:
     ) -> None:
         """out = x_scale * x + out_scale * out; with the default scales, a copy of the bits."""
 
-    def activate(self, mode: int, parameter: float, tensor: Tensor, data: int) -> None:
-        """In place."""
+    def activate(self, mode: int, parameter: float, tensor: Tensor, x: int, out: int) -> None: ...
 
 class Convolution:
     """`direction` is spelled as in MIOpen's symbols. The tensors are in the order of a plan's pointers."""

@@ -21,6 +21,7 @@ class Device(ABC):
     identity: str  # of the physical device, the same in every process of the machine
     library: str  # the vendor's main library and its version
     alignment: int = 16  # bytes that plans may assume of every pointer; 0 for the element's own
+    missing_dtypes: Sequence[str] = ()  # those that it has no kernel for, in any operator
     l2_bytes: int = 0  # where it is known
     builds_in_background = False  # whether listing and building candidates leave the device and the job's cores alone
     capture_query = 0  # the address of the C function behind `is_capturing`, for the native hook

@@ -44,7 +44,8 @@ class Operator:
         return device.families_by_operator[self]
 
     def families_for(self, problem: Problem, device: Device) -> Families:
-        return serving(self.families(device), problem.computation)
+        families = serving(self.families(device), problem.computation)
+        return [] if any(each and each.dtype in device.missing_dtypes for each in problem.operands) else families
 
     def library(self, device: Device) -> str:
         """The library and version that the candidates depend on. Keys hold it, so an upgrade searches anew."""

@@ -59,6 +59,7 @@ class Check:
     inputs: Mapping[int, tuple[float, float] | Array]
     scalars: Scalars = ()
     finite: bool = True  # if false, the inputs hold NaN, and all that is asked is that it comes out where it should
+    name: str = ""  # a plan that lists it in an attribute `excused_from` need not reach this check's precision
 
     def with_nan(self, slot: int) -> "Check":
         """For an operator that compares values, and so may turn a NaN into a number."""

@@ -41,6 +41,8 @@ class PartRoute(ProblemRoute):
         self.is_settled = False
         tensors = self.tensors(arguments)
         device = get_device(view_of("x", tensors[0]).device)
+        if not operator.families_for(problem, device):
+            raise Declined(f"{device.name} has no kernel of ours for it")
         super().__init__(
             operator,
             problem,

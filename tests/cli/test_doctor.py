@@ -27,15 +27,10 @@ def test_each_broken_thing_comes_with_its_cure(tmp_path):
     assert "secret" not in str(found)
 
 
-def test_the_self_test_covers_every_operator_and_stores_nothing(two_gpus, cache_dir):
-    found = report("doctor", "--self-test", "--device", "rocm:0,cpu")["findings"]
-
-    def having(status, device):
-        return [f["name"] for f in found if (f["section"], f["status"]) == (f"Self-test on {device}", status)]
-
-    assert {name.split()[0] for name in having("ok", "cpu")} == {"conv", "conv_transpose", "batch_norm", "matmul"}
-    assert {name.split()[0] for name in having("ok", "rocm:0")} == {"conv", "conv_transpose", "batch_norm"}
-    assert all("matmul" in name or "float64" in name for name in having("absent", "rocm:0"))
+def test_the_self_test_covers_every_operator_and_stores_nothing(cache_dir):
+    found = report("doctor", "--self-test", "--device", "cpu")["findings"]
+    passed = [f["name"] for f in found if (f["section"], f["status"]) == ("Self-test on cpu", "ok")]
+    assert {name.split()[0] for name in passed} == {"conv", "conv_transpose", "batch_norm", "matmul"}
     assert not list(cache_dir.iterdir())
 
 

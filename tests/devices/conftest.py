@@ -3,21 +3,16 @@ import pytest
 from autotuned.devices.registry import get_device, present_devices
 from tests.support import rocm
 
-DOUBLE = "miopen-double"
-
 
 def pytest_generate_tests(metafunc):
-    """Tests that take `any_device` run on the best device, the CPU and MIOpen's test double."""
+    """Tests that take `any_device` run on the best device and the CPU, and under `make miopen` on MIOpen."""
     if "any_device" in metafunc.fixturenames:
-        names = dict.fromkeys([present_devices(most=1)[0].name, "cpu", DOUBLE])
+        names = ["rocm:0"] if rocm.REAL_MIOPEN else dict.fromkeys([present_devices(most=1)[0].name, "cpu"])
         metafunc.parametrize("any_device", names, indirect=True)
 
 
 @pytest.fixture
-def any_device(request, monkeypatch, tmp_path_factory):
-    if request.param == DOUBLE:
-        rocm.select(monkeypatch, rocm.compiled(tmp_path_factory))
-        return get_device("rocm:0")
+def any_device(request):
     return get_device(request.param)
 
 

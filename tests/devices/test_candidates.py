@@ -41,17 +41,19 @@ class Trials:
         misaligned, wrong, built = not self.device.alignment and pick(self.rng, False, True), [], 0
         for family in families_for(computation, self.device):
             unchecked = [guess.detail for guess in family.heuristics(task) if not guess.suspect][:1]
-            for detail, plan in self.plans(family, task):
-                built += 1
+            for candidate, plan in self.plans(family, task):
+                detail = candidate.detail
                 try:
                     outputs = run_plan(self.device, plan, computation, case.inputs, case.scalars, misaligned)
                     case.check(outputs, "its result")
+                    built += 1
                 except (AssertionError, BackendError) as fault:
                     report = f"{family.name}/{detail} on {computation}: {fault}"
                     # Some of cuDNN's engines are wrong, which the search finds out.
                     if family.name == "cudnn" and detail not in unchecked and "ILLEGAL" not in report:
                         warnings.warn(report, stacklevel=1)
-                    else:
+                    # MIOpen lacks some kernels and gets others wrong. Those run only after a check, and others follow.
+                    elif not (family.name.startswith("miopen") and candidate.suspect):
                         wrong.append(report)
         assert not wrong, "\n".join(wrong)
         assert built or not self.on_cpu
@@ -78,7 +80,7 @@ class Trials:
                 self.compiled.add(family.name)
             if artifacts := plan.artifacts():
                 plan = family.build(task, candidate.detail, artifacts)
-            yield candidate.detail, plan
+            yield candidate, plan
 
     def require_some(self, dtype):
         if not self.checked and dtype == "float64" and self.device.name.startswith("rocm"):

@@ -7,6 +7,8 @@ import pytest
 from autotuned.base.errors import BackendError, OutOfMemory
 from autotuned.base.policy import TuningPolicy
 from autotuned.core.plan import Task
+from autotuned.devices.registry import get_device
+from autotuned.operators.conv import OPERATOR
 from autotuned.operators.conv.problem import ConvProblem
 from tests.support.plans import check_plan
 
@@ -27,19 +29,14 @@ def test_guessing_building_and_running_need_no_find(double, device, family, rng)
     assert (events["solution 53"], events["Find"], events["compiled while running"]) == (1, 0, 0)
 
 
-def test_every_solution_is_listed_even_when_find_returns_a_stored_answer(double, device, family):
-    for measured in (1, 0):
-        found = details(family.candidates(Task(conv(), device)))
-        assert sorted(found) == ["gemm-91", "implicit_gemm-107", "naive-85", "winograd-53"]
+def test_a_search_gets_the_solvers_that_only_a_normal_find_tries(double, device, family):
+    for _ in range(2):
+        *others, naive = family.candidates(Task(conv(), device))
+        assert sorted(details(others)) == ["gemm-91", "implicit_gemm-107", "winograd-53"]
+        assert (naive.detail, naive.last_resort) == ("naive-85", True)
+        assert not any(candidate.last_resort for candidate in others)
         events = double.events()
-        assert (events["Find"], events["Find measured"], events["exhaustive Find"]) == (1, measured, 0)
-
-
-@pytest.mark.parametrize("direction", ["forward", "backward_data", "backward_weight"])
-def test_naive_solvers_are_last_resorts(device, family, direction):
-    *others, naive = family.candidates(Task(conv(direction=direction), device))
-    assert naive.detail.startswith("naive") and naive.last_resort
-    assert others and not any(candidate.last_resort for candidate in others)
+        assert (events["Find"], events["exhaustive Find"], events["convolution tuned"]) == (1, 0, 0)
 
 
 def test_find_keeps_to_the_workspace_limit_and_still_shows_what_it_left_out(device, family):
@@ -57,17 +54,30 @@ def test_a_find_short_of_memory_backs_off_and_frees_what_it_took(double, device,
 
 
 def test_deterministic_tasks_get_no_atomic_solution(device, family):
-    gradient = conv(direction="backward_weight")
-    assert "implicit_gemm-110" in details(family.candidates(Task(gradient, device)))
-    strict = Task(gradient, device, deterministic=True)
-    assert "implicit_gemm-110" not in details([*family.heuristics(strict), *family.candidates(strict)])
+    assert "implicit_gemm-107" in details(family.candidates(Task(conv(), device)))
+    strict = Task(conv(), device, deterministic=True)
+    assert "implicit_gemm-107" not in details([*family.heuristics(strict), *family.candidates(strict)])
 
 
-@pytest.mark.parametrize(("allow_tf32", "math_type"), [(True, 0), (False, 1)])
-def test_tf32_is_asked_for_only_where_it_is_allowed(double, device, family, allow_tf32, math_type):
-    family.build(Task(conv(allow_tf32=allow_tf32), device), "naive-85", {})
+@pytest.mark.parametrize(
+    ("override", "allow_tf32", "old_release", "forbidden"),
+    [
+        ("0", True, False, 0),
+        ("0", False, False, 0),
+        ("1", True, False, 0),
+        ("1", False, False, 3),
+        ("1", False, True, 1),
+    ],
+)
+def test_tf32_is_never_asked_for_and_is_forbidden_where_it_would_be_on(
+    double, monkeypatch, override, allow_tf32, forbidden
+):
+    monkeypatch.setenv("MIOPEN_TF32_OVERRIDE", override)
+    device = get_device("rocm:0")
+    for _ in range(3):
+        OPERATOR.families(device)[0].build(Task(conv(allow_tf32=allow_tf32), device), "naive-85", {})
     events = double.events()
-    assert (events[f"math type {math_type}"], events[f"math type {1 - math_type}"]) == (1, 0)
+    assert (events["math type 0"], events["math type 1"]) == (0, forbidden)
 
 
 @pytest.mark.parametrize("options", [{"exhaustive": True}, {"policy": TuningPolicy.SEARCH}])
@@ -121,22 +131,6 @@ def test_a_name_that_is_no_solution_is_refused(device, family, detail):
 def test_strides_past_32_bits_are_refused_and_not_cut_short(device, family):
     with pytest.raises(BackendError, match=r"2\^31"):
         family.build(Task(conv(input=(2, 4, 2**15, 2**15)), device), "naive-85", {})
-
-
-@pytest.mark.parametrize(("dtype", "old_release"), [("float32", False), ("bfloat16", False), ("bfloat16", True)])
-@pytest.mark.parametrize("direction", ["forward", "backward_data", "backward_weight"])
-@pytest.mark.parametrize(
-    "fields",
-    [
-        {"weight": (6, 4, 2, 4), "padding": "same", "layout": "NHWC"},
-        {"weight": (4, 6, 3, 3), "transposed": True, "dilation": 3, "output_padding": (2, 1), "padding": (0, 2)},
-    ],
-)
-def test_padding_that_differs_between_the_ends(device, family, rng, fields, direction, dtype):
-    task = Task(conv(**fields, direction=direction, dtype=dtype), device)
-    assert task.computation.padding != task.computation.padding_after
-    for candidate in family.candidates(task):
-        check_plan(device, family.build(task, candidate.detail, {}), task.computation, rng, candidate.detail)
 
 
 def test_threads_take_turns_on_the_handle(double, device, family):

@@ -21,9 +21,9 @@ STREAM = 4096
 
 def test_two_models_in_one_host_differ_in_key_and_identity(double):
     first, second = get_device("rocm:0"), get_device("rocm:1")
-    assert first.model == "Test double, gfx942:sramecc+:xnack-, 304 compute units"
+    assert first.model == "Stand-in, gfx942:sramecc+:xnack-, 304 compute units"
     assert first.model != second.model and first.identity != second.identity
-    assert first.library == second.library == "MIOpen 3.5.0, HIP 7.1"
+    assert first.library == second.library == "MIOpen 3.5.0, HIP 6.4"
 
 
 def test_the_thread_keeps_its_current_device(double, rng):
@@ -48,34 +48,36 @@ def test_a_wrong_path_names_its_setting(double, tmp_path, variable):
         get_device("rocm:0")
 
 
-def test_the_copies_that_the_process_has_loaded_come_before_rocm_path(tmp_path_factory, tmp_path, monkeypatch):
-    names = ("libamdhip64.so.7", "libMIOpen.so.1")
-    for directory in (tmp_path / "rocm" / "lib", tmp_path / "bundled copy"):
-        directory.mkdir(parents=True)
-        for name in names:
-            shutil.copy(rocm.compiled(tmp_path_factory), directory / name)
-    monkeypatch.setenv("ROCM_PATH", str(tmp_path / "rocm"))
-    program = (
-        "import ctypes, sys; from autotuned.devices.registry import get_device;"
-        "[ctypes.CDLL(path) for path in sys.argv[1:]]; print(get_device('rocm').describe())"
-    )
-    for expected, loaded in (("rocm/lib", []), ("bundled copy", [directory / name for name in names])):
+def test_libraries_come_from_the_process_then_from_wheels_then_from_rocm_path(tmp_path_factory, tmp_path, monkeypatch):
+    def installed(hip, miopen):
+        paths = tmp_path / hip / "libamdhip64.so.7", tmp_path / miopen / "libMIOpen.so.1"
+        for path in paths:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(rocm.compiled(tmp_path_factory), path)
+        return paths
+
+    def is_found(paths, loaded=()):
+        program = (
+            "import ctypes, sys; from autotuned.devices.registry import get_device;"
+            "[ctypes.CDLL(path) for path in sys.argv[1:]]; print(get_device('rocm').describe());"
+            "assert 'torch' not in sys.modules"
+        )
         described = subprocess.check_output([sys.executable, "-c", program, *loaded], text=True)
-        assert all(f"{expected}/{name}" in described for name in names)
+        return all(str(path) in described for path in paths)
 
-
-@pytest.mark.parametrize("old_release", [True])
-def test_an_old_release_is_asked_for_tf32_once(double, device, family):
-    for _ in range(3):
-        family.build(Task(CONV, device), "gemm-91", {})
-    assert double.events()["math type 0"] == 1
+    monkeypatch.setenv("ROCM_PATH", str(tmp_path / "rocm"))
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site-packages"))
+    assert is_found(installed("rocm/lib", "rocm/lib"))
+    assert is_found(installed("site-packages/_rocm_sdk_core/lib", "site-packages/_rocm_sdk_libraries_gfx1151/lib"))
+    bundled = installed("bundled copy", "bundled copy")
+    assert is_found(bundled, loaded=bundled)
 
 
 def test_errors_have_their_kinds_and_are_not_left_for_the_framework(double, device):
     with pytest.raises(OutOfMemory, match=str(2**40)):
         device.allocate(2**40)
     assert double.library.hipGetLastError() == 0
-    double.library.double_lose_device(True)
+    double.library.stand_in_lose_device(True)
     with pytest.raises(DeviceLost, match="illegal memory access"):
         device.synchronize()
 
@@ -91,8 +93,8 @@ def test_time_is_the_devices_own_for_each_call(double, device, family):
 
 
 def test_a_capture_is_seen_and_gets_every_launch(double, device):
-    problem = BatchNormProblem(input=(4, 5, 6, 7))
-    plan = families_for(problem, device)[0].build(Task(problem, device), "spatial", {})
+    problem = BatchNormProblem(input=(4, 5, 6, 7), training=True)
+    plan = families_for(problem, device)[0].build(Task(problem, device), "spatial-centred", {})
     pointers = [device.allocate(operand.nbytes) for operand in problem.operands]
     assert not device.is_capturing(STREAM)
     double.library.hipStreamBeginCapture(ctypes.c_void_p(STREAM), 0)

@@ -13,7 +13,8 @@ HEURISTIC = "unfused.v1/miopen.v1/implicit_gemm-107"
 def job(run):
     def job(*actions, **variables):
         output, events = run(sys.executable, "-m", "tests.rocm.job", *actions, **variables)
-        assert [events[f"live {kind}"] for kind in ("descriptors", "allocations", "events")] == [0, 0, 0]
+        assert [events[f"live {kind}"] for kind in ("descriptors", "events")] == [0, 0]
+        assert events["live allocations"] == 3 * any("batch_norm" in action for action in actions)  # its constants
         assert events["ran under a policy"] == 0
         return json.loads(output), events
 
@@ -59,4 +60,4 @@ def test_exhaustive_search_is_asked_of_miopen(job):
 @pytest.mark.parametrize("old_release", [True])
 def test_a_release_without_the_policy_works(job):
     answers, _ = job("conv:SEARCH", "find_batch_norm:SEARCH")
-    assert answers == [WINOGRAD, ["miopen.v1/spatial-centred"]]
+    assert answers == [HEURISTIC, ["miopen.v1/spatial-centred"]]

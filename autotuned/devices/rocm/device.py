@@ -17,6 +17,7 @@ _STALL_US_A_CALL = 250
 
 
 class RocmDevice(Device):
+    missing_dtypes = ("float64",)
     policy_variable = "MIOPEN_FIND_ENFORCE"
 
     def __init__(self, ordinal: int) -> None:
@@ -31,7 +32,7 @@ class RocmDevice(Device):
         self._model = "{}, {}, {} compute units".format(*self.hip.properties(ordinal))
         self.identity = f"rocm:{self.hip.bus_id(ordinal)}"
         # MIOpen keeps its number over several ROCm releases, whose compilers differ.
-        self.library = f"MIOpen {self.miopen.version}, HIP {major}.{minor}"
+        self.library = f"MIOpen {self.miopen.version_text}, HIP {major}.{minor}"
 
     @property
     def model(self) -> str:
@@ -76,7 +77,7 @@ class RocmDevice(Device):
 
     def synchronize(self) -> None:
         with self.current() as hip:
-            hip.synchronize()
+            hip.synchronize_null_stream()
 
     def is_capturing(self, stream: int) -> bool:
         with self.current() as hip:
@@ -105,7 +106,7 @@ class RocmDevice(Device):
                     run()
                 host_us = (time.perf_counter_ns() - began) / 1000 / calls
                 hip.record(stop)
-                hip.synchronize()
+                hip.synchronize_null_stream()
                 times.append((hip.elapsed_us(start, stop) / calls, host_us))
         return times
 

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib.util import find_spec
@@ -15,11 +16,11 @@ def _places(name: str, versions: tuple[int, ...]) -> Iterator[str]:
     """Paths and sonames to try, the best first."""
     maps = os.fsdecode(Path("/proc/self/maps").read_bytes())
     yield from re.findall(rf" (/.*/{re.escape(name)}(?:\.\d+)*)$", maps, re.MULTILINE)
-    directories = [Path(os.environ.get("ROCM_PATH") or "/opt/rocm", "lib")]
-    # PyTorch may be imported later, and would then load its own copy beside any other.
-    if (torch := find_spec("torch")) and torch.origin:
-        directories.insert(0, Path(torch.origin).with_name("lib"))
-    for directory in directories:
+    # PyTorch may be imported later, and would then load its own copy, or that of ROCm's wheels, beside any other.
+    directories = [Path(torch.origin).with_name("lib")] if (torch := find_spec("torch")) and torch.origin else []
+    for wheel in ("_rocm_sdk_core", "_rocm_sdk_libraries*"):
+        directories += [found for entry in sys.path for found in sorted(Path(entry).glob(f"{wheel}/lib"))]
+    for directory in [*directories, Path(os.environ.get("ROCM_PATH") or "/opt/rocm", "lib")]:
         yield from map(str, sorted(directory.glob(f"{name}*")))
     yield from (f"{name}.{version}" for version in versions)
 
@@ -32,7 +33,8 @@ def _locate(name: str, *versions: int) -> str:
         with suppress(OSError):
             ctypes.CDLL(place)
             return place
-    raise OSError(f"no {name} in this process, in PyTorch, under ROCM_PATH or /opt/rocm, or on the loader's path")
+    places = "this process, PyTorch, ROCm's wheels, ROCM_PATH or /opt/rocm, or the loader's path"
+    raise OSError(f"no {name} in {places}")
 
 
 def load_hip() -> Library:

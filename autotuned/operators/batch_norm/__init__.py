@@ -12,6 +12,11 @@ _SAMPLES = [
         for direction in _DIRECTIONS
     ),
     BatchNormProblem(input=(4, 8, 6, 7)),
+    BatchNormProblem(input=(4, 8, 6, 7), layout="NHWC"),
+    # Vendors switch kernels by the plane's size, and those that load vectors have gone wrong where it is odd.
+    BatchNormProblem(input=(8, 4, 35, 35), direction="backward"),
+    BatchNormProblem(input=(4, 3, 13, 13), direction="backward", dtype="float16"),
+    BatchNormProblem(input=(3, 2, 65, 65), training=True),
 ]
 _BENCHMARKS = [
     BatchNormProblem(input=(256, channels, size, size), direction=way, training=True, dtype="bfloat16", layout=layout)

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 # Far enough out that E[x²] - E[x]² fails, near enough that the dtype still resolves a spread of 1.
 _LARGE_MEAN = {"bfloat16": 64.0, "float16": 256.0, "float32": 1000.0, "float64": 1e7}
+LARGE_MEAN_CHECK = "a large mean"
 _LONG_REDUCTION = 100_000
 
 # Each result by name, with the size of the terms that were added to make it.
@@ -21,7 +22,7 @@ _Results = dict[str, tuple[Array | float, Array | float]]
 
 
 def checks(problem: "BatchNormProblem") -> list[Check]:
-    def around(mean: float) -> Check:
+    def around(mean: float, name: str = "") -> Check:
         ranges = {
             "x": (mean, 2.0),
             "dy": (0.25, 1.0),
@@ -33,9 +34,9 @@ def checks(problem: "BatchNormProblem") -> list[Check]:
             "inv_std": (1.0, 0.25),
         }
         read = {slot: operand for slot, operand in enumerate(problem.operands) if operand and operand.access != "write"}
-        return Check({slot: ranges[operand.name] for slot, operand in read.items()}, (0.25, 0.01))
+        return Check({slot: ranges[operand.name] for slot, operand in read.items()}, (0.25, 0.01), name=name)
 
-    return [around(_LARGE_MEAN[problem.dtype]), around(0.5)]
+    return [around(_LARGE_MEAN[problem.dtype], LARGE_MEAN_CHECK), around(0.5)]
 
 
 def expected(

@@ -15,6 +15,9 @@ _SAMPLES = [
     replace(_SMALL, weight=(8, 4, 3, 3), transposed=True, stride=2, output_padding=1),
     ConvProblem(input=(2, 8, 20), weight=(8, 8, 3), dilation=2),
     ConvProblem(input=(1, 4, 5, 6, 7), weight=(8, 4, 3, 3, 3)),
+    # Where axes have size 1, strides alone don't tell the layout.
+    ConvProblem(input=(2, 24, 8, 6, 6), weight=(24, 1, 5, 1, 1), padding=(2, 0, 0), groups=24, layout="NHWC"),
+    ConvProblem(input=(2, 1, 9, 1), weight=(4, 1, 3, 1), layout="NHWC", direction="backward_weight"),
 ]
 _LAYERS = [
     ConvProblem(input=(64, 3, 224, 224), weight=(64, 3, 7, 7), stride=2, padding=3),

@@ -1,12 +1,14 @@
 """Convolutions: Find to search, and immediate mode to run a solution by its id, which needs no Find."""
 
 import dataclasses
+import logging
 import math
 import re
 from collections.abc import Sequence
 
 from autotuned._native import miopen as native
 from autotuned.base.dtypes import ITEMSIZE
+from autotuned.base.errors import BackendError, OutOfMemory
 from autotuned.base.policy import TuningPolicy
 from autotuned.core.epilogue import FIRST, OUT, SECOND
 from autotuned.core.families import Families
@@ -15,9 +17,11 @@ from autotuned.core.problem import Operand, Scalars
 from autotuned.devices.rocm.device import RocmDevice
 from autotuned.devices.rocm.miopen import abi
 from autotuned.devices.rocm.miopen.family import MiopenFamily
-from autotuned.devices.rocm.miopen.library import Miopen
+from autotuned.devices.rocm.miopen.library import Miopen, StridedCopy
 from autotuned.operators.conv.convolution import Convolution
 from autotuned.operators.conv.rewrites.offered import with_rewrites
+
+_log = logging.getLogger("autotuned")
 
 _DIRECTIONS = {"forward": "Forward", "backward_data": "BackwardData", "backward_weight": "BackwardWeights"}
 _SLOT_OF_X = {"forward": FIRST, "backward_data": OUT, "backward_weight": SECOND}
@@ -60,8 +64,8 @@ def _find(miopen: Miopen, task: Task[Convolution], conv: Convolution) -> list[Ca
     tuning = task.exhaustive or task.policy != TuningPolicy.NONE
     even = _evenly_padded(conv)
     described = _describe(miopen, task, even)
-    # In the default mode, Find returns a stored answer where it has one, and then tunes nothing.
-    if tuning and miopen.has_find_mode:
+    # In the default mode, Find returns a stored answer where it has one, and else tries only some of its solvers.
+    if miopen.has_find_mode:
         described.set_find_mode(abi.miopenConvolutionFindModeNormal)
     sizes = [operand.nbytes for operand in _tensors(even)]
     with miopen.context(task, conv, tuning).using(policy=task.policy) as handle:
@@ -70,7 +74,13 @@ def _find(miopen: Miopen, task: Task[Convolution], conv: Convolution) -> list[Ca
         spare = max(miopen.device.free_memory() * 9 // 10 - sum(sizes), 0)
         nbytes = min(described.find_workspace(handle), task.workspace_limit, spare)
         with miopen.scratch([*sizes, nbytes]) as (first, second, out, workspace):
-            described.find(handle, first, second, out, workspace, nbytes, task.exhaustive)
+            try:
+                described.find(handle, first, second, out, workspace, nbytes, task.exhaustive)
+            except OutOfMemory:
+                raise
+            except BackendError as error:
+                # One solver that does not compile ends the whole Find. The solutions that were known still compete.
+                _log.warning("a search has only the solutions that MIOpen's heuristic names: %s", error)
         return _candidates(before + described.solutions(handle))
 
 
@@ -100,12 +110,15 @@ def _describe(miopen: Miopen, task: Task[Convolution], conv: Convolution) -> nat
     # MIOpen has no 1D convolution: it is a 2D one of height 1.
     height = (1,) * (conv.rank == 1)
     shapes = ((*operand.shape[:2], *height, *operand.shape[2:]) for operand in _tensors(conv))
-    first, second, out = (miopen.tensor(conv.dtype, shape, conv.strides(shape)) for shape in shapes)
+    # Strides don't tell the layout of a tensor with axes of size 1. In 2D MIOpen settles that itself, but not in 3D.
+    layout = abi.miopenTensorNDHWC if conv.rank == 3 and conv.channels_last else None
+    first, second, out = (miopen.tensor(conv.dtype, shape, conv.strides(shape), layout) for shape in shapes)
     axes = (0,) * len(height) + conv.padding, height + conv.stride, height + conv.dilation
     described = native.Convolution(miopen.api, _DIRECTIONS[conv.direction], first, second, out, *axes, conv.groups)
     described.set_attribute(abi.MIOPEN_CONVOLUTION_ATTRIB_DETERMINISTIC, task.deterministic)
-    if conv.dtype == "float32":
-        miopen.set_tf32(described, conv.allow_tf32)
+    # Where TF32 is allowed, MIOpen's own default holds, as it does in PyTorch.
+    if conv.dtype == "float32" and not conv.allow_tf32:
+        miopen.forbid_tf32(described)
     return described
 
 
@@ -121,23 +134,17 @@ class _Staging:
         self._x_bytes = math.prod(conv.x) * itemsize
         self._offset = itemsize * sum(lead * stride for lead, stride in zip(leads, strides[2:], strict=True))
         self._hip = miopen.device.hip
-        # MIOpen can't copy bfloat16, but any two bytes travel as a float16.
-        carrier, self._one = ("float16", miopen.float16_copy_scale) if itemsize == 2 else (conv.dtype, 1.0)
-        self._views = (
-            (miopen.tensor(carrier, shared, conv.strides(conv.x)), miopen.tensor(carrier, shared, strides))
-            if min(shared) > 0
-            else None
-        )
+        self._copy = StridedCopy(miopen, conv.dtype, shared, conv.strides(conv.x), strides) if min(shared) > 0 else None
 
     def load(self, handle: native.Handle, x: int, staged: int, stream: int) -> None:
         self._hip.fill_bytes(staged, 0, self.nbytes, stream)
-        if self._views:
-            handle.transform(self._views[0], x, self._views[1], staged + self._offset, self._one)
+        if self._copy:
+            self._copy.forth(handle, x, staged + self._offset)
 
     def store(self, handle: native.Handle, staged: int, dx: int, stream: int) -> None:
         self._hip.fill_bytes(dx, 0, self._x_bytes, stream)
-        if self._views:
-            handle.transform(self._views[1], staged + self._offset, self._views[0], dx, self._one)
+        if self._copy:
+            self._copy.back(handle, staged + self._offset, dx)
 
 
 class ConvolutionPlan:

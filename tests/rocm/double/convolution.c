@@ -1,9 +1,45 @@
-/* Convolution descriptors and the arithmetic. With OLD_RELEASE there is no find mode and no TF32 attribute. */
-#include "convolution.h"
+/* Convolutions: Find, the solutions and running them. The find database lasts as long as the process. */
+#include "double.h"
 
 #include <stdlib.h>
+#include <string.h>
 
-enum { ATTRIBUTE_DETERMINISTIC = 1, ATTRIBUTE_MATH_TYPE = 3 };
+enum { GEMM = 0, DIRECT = 1, WINOGRAD = 3, IMPLICIT_GEMM = 5 };
+enum { ATTRIBUTE_DETERMINISTIC = 1, ATTRIBUTE_MATH_TYPE = 3, FIND_NORMAL = 1 };
+
+typedef struct {
+    int padding[2], stride[2], dilation[2], groups;
+} Geometry;
+
+typedef struct {
+    Geometry geometry;
+    int deterministic, find_mode;
+} Convolution;
+
+typedef struct {
+    const Tensor *w, *x;
+    const Convolution *convolution;
+    const Tensor *y;
+} Problem;
+
+typedef struct {
+    float time;
+    size_t workspace;
+    uint64_t id;
+    int algorithm;
+} Solution;
+
+/* The fastest first. Only a Find in the normal mode discovers Winograd. The implicit GEMM is not deterministic. */
+static const struct {
+    uint64_t id;
+    int algorithm, microseconds, workspace_an_output;
+} SOLVERS[] = {{53, WINOGRAD, 200, 16}, {107, IMPLICIT_GEMM, 400, 0}, {91, GEMM, 800, 4}, {85, DIRECT, 20000, 0}};
+
+#define FOR_SOLVERS(solver, problem)                                          \
+    for (int solver = 0; solver < sizeof SOLVERS / sizeof *SOLVERS; solver++) \
+        if (SOLVERS[solver].algorithm != IMPLICIT_GEMM || !(problem).convolution->deterministic)
+
+static Set find_db;
 
 int miopenCreateConvolutionDescriptor(Convolution **convolution) {
     return *convolution = new_object("live descriptors", sizeof **convolution), SUCCESS;
@@ -16,25 +52,16 @@ int miopenDestroyConvolutionDescriptor(Convolution *convolution) {
 /* As the real one does, it resets the groups and the attributes. */
 int miopenInitConvolutionNdDescriptor(Convolution *convolution, int rank, const int *padding, const int *stride,
                                       const int *dilation, int mode) {
-    REQUIRE((rank == 2 || rank == 3) && mode == 0);
-    *convolution = (Convolution){{.rank = rank, .groups = 1}};
-    Geometry *geometry = &convolution->geometry;
-    for (int axis = 0; axis < rank; axis++) {
-        REQUIRE(padding[axis] >= 0 && stride[axis] > 0 && dilation[axis] > 0);
-        geometry->padding[axis] = padding[axis];
-        geometry->stride[axis] = stride[axis];
-        geometry->dilation[axis] = dilation[axis];
-    }
+    REQUIRE(rank == 2 && mode == 0);
+    *convolution = (Convolution){{{padding[0], padding[1]}, {stride[0], stride[1]}, {dilation[0], dilation[1]}, 1}};
     return SUCCESS;
 }
 
 int miopenSetConvolutionGroupCount(Convolution *convolution, int groups) {
-    REQUIRE(groups > 0);
     return convolution->geometry.groups = groups, SUCCESS;
 }
 
 int miopenSetConvolutionAttribute(Convolution *convolution, int attribute, int value) {
-    REQUIRE(value == 0 || value == 1);
     if (attribute == ATTRIBUTE_DETERMINISTIC) return convolution->deterministic = value, SUCCESS;
     REQUIRE(attribute == ATTRIBUTE_MATH_TYPE);
     count("math type %d", value);
@@ -42,72 +69,122 @@ int miopenSetConvolutionAttribute(Convolution *convolution, int attribute, int v
 }
 
 #if !OLD_RELEASE
-int miopenSetConvolutionFindMode(Convolution *convolution, int mode) {
-    REQUIRE(mode >= 1 && mode <= 7);
-    return convolution->find_mode = mode, SUCCESS;
-}
+int miopenSetConvolutionFindMode(Convolution *convolution, int mode) { return convolution->find_mode = mode, SUCCESS; }
 #endif
 
-int validate(const Problem *problem) {
-    const Geometry *geometry = &problem->convolution->geometry;
-    const Tensor *x = problem->x, *w = problem->w, *y = problem->y;
-    REQUIRE(x->ndim == geometry->rank + 2 && w->ndim == x->ndim && y->ndim == x->ndim);
-    REQUIRE(w->dtype == x->dtype && y->dtype == x->dtype);
-    REQUIRE(x->shape[0] == y->shape[0] && x->shape[1] == w->shape[1] * geometry->groups);
-    REQUIRE(y->shape[1] == w->shape[0] && w->shape[0] % geometry->groups == 0);
-    bool first = dense(x, false) && dense(w, false) && dense(y, false);
-    REQUIRE(first || (dense(x, true) && dense(w, true) && dense(y, true)));
-    for (int axis = 0; axis < geometry->rank; axis++) {
-        int reach = (w->shape[2 + axis] - 1) * geometry->dilation[axis];
-        int room = x->shape[2 + axis] + 2 * geometry->padding[axis] - reach - 1;
-        REQUIRE(room >= 0 && y->shape[2 + axis] == room / geometry->stride[axis] + 1);
+static void convolve(Problem problem, const void *w_data, const void *x_data, void *y_data) {
+    const Geometry *geometry = &problem.convolution->geometry;
+    const int *xs = problem.x->shape, *ws = problem.w->shape, *ys = problem.y->shape;
+    double *w = load(problem.w, w_data), *x = load(problem.x, x_data), *y = load(problem.y, NULL);
+    for (int at = 0, taps = ws[1] * ws[2] * ws[3]; at < elements(problem.y); at++) {
+        int filter = at / ys[3] / ys[2] % ys[1], image = at / ys[3] / ys[2] / ys[1];
+        for (int tap = 0; tap < taps; tap++) {
+            int channel = filter / (ws[0] / geometry->groups) * ws[1] + tap / ws[3] / ws[2];
+            int row = at / ys[3] % ys[2] * geometry->stride[0] + tap / ws[3] % ws[2] * geometry->dilation[0];
+            int column = at % ys[3] * geometry->stride[1] + tap % ws[3] * geometry->dilation[1];
+            row -= geometry->padding[0], column -= geometry->padding[1];
+            if (row >= 0 && row < xs[2] && column >= 0 && column < xs[3])
+                y[at] += w[filter * taps + tap] * x[((image * xs[1] + channel) * xs[2] + row) * xs[3] + column];
+        }
+    }
+    free(w), free(x), store(problem.y, y_data, y);
+}
+
+static uint64_t key(Problem problem, int solver) {
+    uint64_t seed = hash(solver, &problem.convolution->geometry, sizeof(Geometry));
+    return hash(hash(seed, problem.x, sizeof(Tensor)), problem.w, sizeof(Tensor));
+}
+
+static size_t workspace_of(Problem problem, int solver) {
+    return SOLVERS[solver].workspace_an_output * elements(problem.y);
+}
+
+static int solver_of(Problem problem, uint64_t id) {
+    FOR_SOLVERS(solver, problem) if (SOLVERS[solver].id == id) return solver;
+    return -1;
+}
+
+static int best_stored(Problem problem) {
+    FOR_SOLVERS(solver, problem) if (set_has(&find_db, key(problem, solver))) return solver;
+    return -1;
+}
+
+static size_t most_workspace(Problem problem) {
+    size_t most = 0;
+    FOR_SOLVERS(solver, problem) if (workspace_of(problem, solver) > most) most = workspace_of(problem, solver);
+    return most;
+}
+
+#define SHAPES Handle *handle, const Tensor *w, const Tensor *x, const Convolution *convolution, const Tensor *y
+#define ENTER_PROBLEM \
+    ENTER(handle);    \
+    Problem problem = {w, x, convolution, y}
+#define REQUIRE_MEMORY                                                   \
+    REQUIRE(holds(w, w_data) && holds(x, x_data) && holds(y, y_data)); \
+    REQUIRE(nbytes ? on_device(workspace, nbytes) : !workspace)
+
+int miopenConvolutionForwardGetWorkSpaceSize(SHAPES, size_t *nbytes) {
+    ENTER_PROBLEM;
+    return *nbytes = most_workspace(problem), SUCCESS;
+}
+
+int miopenFindConvolutionForwardAlgorithm(Handle *handle, const Tensor *x, const void *x_data, const Tensor *w,
+                                          const void *w_data, const Convolution *convolution, const Tensor *y,
+                                          void *y_data, int most, int *returned, void *results, void *workspace,
+                                          size_t nbytes, bool exhaustive) {
+    ENTER_PROBLEM;
+    REQUIRE_MEMORY;
+    count("Find");
+    if (exhaustive) count("exhaustive Find");
+    /* A stored answer stands, unless the mode is normal and this handle has not prepared it. */
+    bool normal = convolution->find_mode == FIND_NORMAL;
+    int stored = best_stored(problem);
+    if (stored >= 0 && (!normal || set_has(&handle->invokers, key(problem, stored)))) return SUCCESS;
+    consult_solver(handle, "convolution", key(problem, 0), exhaustive);
+    convolve(problem, w_data, x_data, y_data);
+    FOR_SOLVERS(solver, problem) {
+        if (workspace_of(problem, solver) > nbytes || (SOLVERS[solver].algorithm == WINOGRAD && !normal)) continue;
+        if (nbytes >= most_workspace(problem)) set_add(&find_db, key(problem, solver));
+        set_add(&handle->invokers, key(problem, solver));
     }
     return SUCCESS;
 }
 
-static size_t area(const Tensor *tensor) { return elements(tensor) / tensor->shape[0] / tensor->shape[1]; }
-
-/* The position of x that a position of y reads through a tap, or -1 in the padding. */
-static long source(const Problem *problem, size_t position, size_t tap) {
-    const Geometry *geometry = &problem->convolution->geometry;
-    long found = 0, step = 1;
-    for (int axis = geometry->rank; axis--;) {
-        long positions = problem->y->shape[2 + axis], taps = problem->w->shape[2 + axis];
-        long at = position % positions * geometry->stride[axis] + tap % taps * geometry->dilation[axis];
-        at -= geometry->padding[axis];
-        if (at < 0 || at >= problem->x->shape[2 + axis]) return -1;
-        found += at * step, step *= problem->x->shape[2 + axis];
-        position /= positions, tap /= taps;
+int miopenConvolutionForwardGetSolution(SHAPES, size_t most, size_t *returned, Solution *solutions) {
+    ENTER_PROBLEM;
+    *returned = 0;
+    FOR_SOLVERS(solver, problem) {
+        int algorithm = SOLVERS[solver].algorithm;
+        if (best_stored(problem) >= 0 ? set_has(&find_db, key(problem, solver)) : algorithm != WINOGRAD)
+            solutions[(*returned)++] = (Solution){0, workspace_of(problem, solver), SOLVERS[solver].id, algorithm};
     }
-    return found;
+    return SUCCESS;
 }
 
-void convolve(const Problem *problem) {
-    const int direction = problem->direction, inner = problem->w->shape[1], filters = problem->w->shape[0];
-    const int channels = problem->x->shape[1], group_filters = filters / problem->convolution->geometry.groups;
-    const size_t x_area = area(problem->x), w_area = area(problem->w), y_area = area(problem->y);
-    const Tensor *tensors[] = {problem->y, problem->x, problem->w}; /* each direction's output */
-    void *data[] = {problem->y_data, problem->x_data, problem->w_data};
-    double *values[3];
-    for (int at = 0; at < 3; at++) values[at] = load(tensors[at], at == direction ? NULL : data[at]);
+int miopenConvolutionForwardGetSolutionWorkspaceSize(SHAPES, uint64_t id, size_t *nbytes) {
+    ENTER_PROBLEM;
+    REQUIRE(solver_of(problem, id) >= 0);
+    return *nbytes = workspace_of(problem, solver_of(problem, id)), SUCCESS;
+}
 
-    for (size_t position = 0; position < y_area; position++)
-        for (size_t tap = 0; tap < w_area; tap++) {
-            long read = source(problem, position, tap);
-            for (size_t n = 0; read >= 0 && n < (size_t)problem->x->shape[0]; n++)
-                for (int k = 0; k < filters; k++) {
-                    double *y = values[FORWARD] + (n * filters + k) * y_area + position;
-                    double *x = values[BACKWARD_DATA] + (n * channels + k / group_filters * inner) * x_area + read;
-                    double *w = values[BACKWARD_WEIGHTS] + k * inner * w_area + tap;
-                    for (int c = 0; c < inner; c++, x += x_area, w += w_area) {
-                        if (direction == FORWARD)
-                            *y += *x * *w;
-                        else if (direction == BACKWARD_DATA)
-                            *x += *y * *w;
-                        else
-                            *w += *y * *x;
-                    }
-                }
-        }
-    for (int at = 0; at < 3; at++) at == direction ? store(tensors[at], data[at], values[at]) : free(values[at]);
+int miopenConvolutionForwardCompileSolution(SHAPES, uint64_t id) {
+    ENTER_PROBLEM;
+    REQUIRE(solver_of(problem, id) >= 0);
+    return set_add(&handle->invokers, key(problem, solver_of(problem, id))), SUCCESS;
+}
+
+int miopenConvolutionForwardImmediate(Handle *handle, const Tensor *w, const void *w_data, const Tensor *x,
+                                      const void *x_data, const Convolution *convolution, const Tensor *y, void *y_data,
+                                      void *workspace, size_t nbytes, uint64_t id) {
+    ENTER_PROBLEM;
+    REQUIRE_MEMORY;
+    int solver = solver_of(problem, id);
+    REQUIRE(solver >= 0 && nbytes >= workspace_of(problem, solver));
+    if (!set_has(&handle->invokers, key(problem, solver))) count("compiled while running");
+    set_add(&handle->invokers, key(problem, solver));
+    count("solution %lu", id);
+    if (handle->policy != POLICY_NONE) count("ran under a policy");
+    if (workspace) memset(workspace, 0xEE, workspace_of(problem, solver));
+    convolve(problem, w_data, x_data, y_data);
+    return launch(handle->stream, SOLVERS[solver].microseconds), SUCCESS;
 }

@@ -7,9 +7,7 @@
 static Set perf_db; /* the problems whose kernel parameters are tuned */
 
 const char *miopenGetErrorString(int status) {
-    return status == BAD_PARM          ? "miopenStatusBadParm"
-           : status == NOT_IMPLEMENTED ? "miopenStatusNotImplemented"
-                                       : "miopenStatusUnknownError";
+    return status == NOT_IMPLEMENTED ? "miopenStatusNotImplemented" : "miopenStatusBadParm";
 }
 
 int miopenGetVersion(size_t *major, size_t *minor, size_t *patch) {
@@ -36,27 +34,32 @@ int miopenDestroy(Handle *handle) {
 }
 
 int miopenSetStream(Handle *handle, void *stream) {
-    ENTER(handle, __func__);
+    ENTER(handle);
     handle->stream = stream;
     return SUCCESS;
 }
 
 #if !OLD_RELEASE
 int miopenGetTuningPolicy(Handle *handle, int *policy) {
-    ENTER(handle, __func__);
+    ENTER(handle);
     REQUIRE(policy);
     *policy = handle->policy;
     return SUCCESS;
 }
 
 int miopenSetTuningPolicy(Handle *handle, int policy) {
-    ENTER(handle, __func__);
+    ENTER(handle);
     REQUIRE(policy >= POLICY_NONE && policy <= DB_CLEAN);
     count("policy set to %d", policy);
     handle->policy = policy;
     return SUCCESS;
 }
 #endif
+
+uint64_t hash(uint64_t seed, const void *bytes, size_t nbytes) {
+    for (size_t at = 0; at < nbytes; at++) seed = (seed ^ ((const uint8_t *)bytes)[at]) * 0x100000001B3 + 1;
+    return seed;
+}
 
 static int enforced_policy(void) {
     const char *names[] = {"NONE", "DB_UPDATE", "SEARCH", "SEARCH_DB_UPDATE", "DB_CLEAN"};

@@ -4,6 +4,8 @@ miopenHalf = 0
 miopenFloat = 1
 miopenBFloat16 = 5
 
+miopenTensorNDHWC = 8
+
 miopenConvolutionAlgoGEMM = 0
 miopenConvolutionAlgoDirect = 1
 miopenConvolutionAlgoFFT = 2
@@ -12,7 +14,6 @@ miopenConvolutionAlgoImplicitGEMM = 5
 
 MIOPEN_CONVOLUTION_ATTRIB_DETERMINISTIC = 1
 MIOPEN_CONVOLUTION_ATTRIB_MATH_TYPE = 3
-miopenMathDefault = 0
 miopenMathPedantic = 1
 miopenConvolutionFindModeNormal = 1
 
@@ -24,7 +25,7 @@ miopenTuningPolicyDbClean = 5
 miopenTensorOpAdd = 0
 miopenTensorOpMul = 1
 
-miopenActivationRELU = 3
+miopenActivationLOGISTIC = 1
 miopenActivationCLIPPEDRELU = 7
 miopenActivationLEAKYRELU = 8
 miopenActivationELU = 9

@@ -9,13 +9,13 @@ from autotuned.core.epilogue import BIAS, OUT, SIDE_INPUT, Finish
 from autotuned.core.plan import Artifacts, Task, aligned
 from autotuned.core.problem import Scalars
 from autotuned.devices.rocm.miopen import abi
-from autotuned.devices.rocm.miopen.library import Miopen
+from autotuned.devices.rocm.miopen.library import Miopen, StridedCopy
 
 DETAIL = "elementwise"
 
 # Each activation's mode and its parameter; None stands for the leaky slope.
 _ACTIVATIONS = {
-    "relu": (abi.miopenActivationRELU, 0.0),
+    "relu": (abi.miopenActivationELU, 0.0),  # MIOpen's own ReLU multiplies by 0, which makes NaN of minus infinity.
     "relu6": (abi.miopenActivationCLIPPEDRELU, 6.0),
     "leaky_relu": (abi.miopenActivationLEAKYRELU, None),
     "elu": (abi.miopenActivationELU, 1.0),
@@ -33,20 +33,19 @@ class _Widened:
     """
 
     def __init__(self, miopen: Miopen, count: int) -> None:
-        self._hip, self._one = miopen.device.hip, miopen.float16_copy_scale
+        self._hip = miopen.device.hip
         self._nbytes = count * ITEMSIZE["float32"]
-        self._narrow = miopen.tensor("float16", (count,))
-        self._upper_halves = miopen.tensor("float16", (count,), (2,))
+        self._to_upper_halves = StridedCopy(miopen, "bfloat16", (count,), (1,), (2,))
         self._wide = miopen.tensor("float32", (count,))
 
     def load(self, handle: Handle, narrow: int, wide: int, stream: int) -> int:
         self._hip.fill_bytes(wide, 0, self._nbytes, stream)
-        handle.transform(self._narrow, narrow, self._upper_halves, wide + 2, self._one)
+        self._to_upper_halves.forth(handle, narrow, wide + 2)
         return wide
 
     def store(self, handle: Handle, wide: int, narrow: int) -> None:
         handle.transform(self._wide, wide, self._wide, wide, _ROUNDING)
-        handle.transform(self._upper_halves, wide + 2, self._narrow, narrow, self._one)
+        self._to_upper_halves.back(handle, wide + 2, narrow)
 
 
 class _Chunk:
@@ -65,7 +64,7 @@ class _Chunk:
         self._epilogue = finish.epilogue
         self.widened = _Widened(miopen, math.prod(whole)) if narrow else None
 
-    def apply(self, handle: Handle, out: int, bias: int, side_input: int, scalars: Scalars) -> None:
+    def apply(self, handle: Handle, out: int, bias: int, side_input: int, spare: int, scalars: Scalars) -> None:
         scale, side_scale, leaky_slope = scalars
         source, factor, kept = (side_input, side_scale, scale) if side_input else (out, scale, 0.0)
         add, whole = abi.miopenTensorOpAdd, self._whole
@@ -76,11 +75,16 @@ class _Chunk:
             handle.combine(add, whole, source, whole, source, out, factor / 2, kept, factor / 2)
         if self._epilogue.activation:
             mode, parameter = _ACTIVATIONS[self._epilogue.activation]
-            handle.activate(mode, leaky_slope if parameter is None else parameter, whole, out)
+            # Clipping makes 0 of NaN. Adding 0 times the logistic function, which is finite elsewhere, restores it.
+            if clips := mode == abi.miopenActivationCLIPPEDRELU:
+                handle.activate(abi.miopenActivationLOGISTIC, 0, whole, out, spare)
+            handle.activate(mode, leaky_slope if parameter is None else parameter, whole, out, out)
+            if clips:
+                handle.combine(add, whole, out, whole, spare, out, b_scale=0)
 
 
 class FinishPlan:
-    """In bfloat16, the workspace holds the bias, a chunk of the output and one of the side input, as float32."""
+    """For bfloat16 the workspace holds the bias and chunks of the other operands as float32; for relu6, a spare."""
 
     def __init__(self, miopen: Miopen, task: Task[Finish], finish: Finish) -> None:
         self._context = miopen.context(task)
@@ -96,21 +100,22 @@ class FinishPlan:
         narrow = finish.dtype == "bfloat16"
         self._widened_bias = _Widened(miopen, channels) if narrow and finish.epilogue.bias else None
         self._bias_bytes, self._chunk_bytes = (aligned(count * ITEMSIZE["float32"]) for count in (channels, step * row))
-        self.workspace = narrow * (self._bias_bytes + (1 + finish.epilogue.side_input) * self._chunk_bytes)
+        self._spare_at = narrow * (self._bias_bytes + (1 + finish.epilogue.side_input) * self._chunk_bytes)
+        self.workspace = self._spare_at + (finish.epilogue.activation == "relu6") * self._chunk_bytes
 
     def run(self, pointers: Sequence[int], workspace: int, stream: int, scalars: Scalars) -> None:
-        bias, wide = pointers[BIAS], workspace + self._bias_bytes
+        bias, wide, spare = pointers[BIAS], workspace + self._bias_bytes, workspace + self._spare_at
         with self._context.using(stream) as handle:
             if self._widened_bias:
                 bias = self._widened_bias.load(handle, bias, workspace, stream)
             for offset, chunk in self._chunks:
                 out, side_input = pointers[OUT] + offset, pointers[SIDE_INPUT] and pointers[SIDE_INPUT] + offset
                 if not chunk.widened:
-                    chunk.apply(handle, out, bias, side_input, scalars)
+                    chunk.apply(handle, out, bias, side_input, spare, scalars)
                     continue
                 if side_input:
                     side_input = chunk.widened.load(handle, side_input, wide + self._chunk_bytes, stream)
-                chunk.apply(handle, chunk.widened.load(handle, out, wide, stream), bias, side_input, scalars)
+                chunk.apply(handle, chunk.widened.load(handle, out, wide, stream), bias, side_input, spare, scalars)
                 chunk.widened.store(handle, wide, out)
 
     def artifacts(self) -> Artifacts:

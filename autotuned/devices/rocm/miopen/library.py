@@ -1,12 +1,16 @@
 """MIOpen on one device: its version, what it lacks, and the handles through which everything runs."""
 
+import os
 import threading
 import weakref
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from autotuned._native.miopen import Api, Convolution, Handle, Tensor
+from autotuned.base.dtypes import ITEMSIZE
 from autotuned.base.errors import BackendError
 from autotuned.base.layout import dense_strides
 from autotuned.base.policy import TuningPolicy
@@ -61,20 +65,21 @@ class Miopen:
     def __init__(self, library: Library, device: "RocmDevice") -> None:
         self.api = Api(library)
         self.device = device
-        version = self.api.version()
-        self.version = ".".join(map(str, version))
+        self.version = self.api.version()
+        self.version_text = ".".join(map(str, self.version))
         # A transform reads its scale in the tensors' dtype. During 3.3 it learnt to skip a scale that is float's 1.
-        self.float16_copy_scale = 1.0 if version >= (3, 4) else _BEGINS_WITH_HALF_ONE
+        self.float16_copy_scale = 1.0 if self.version >= (3, 4) else _BEGINS_WITH_HALF_ONE
         self.has_policy = library.has("miopenSetTuningPolicy")
         self.has_find_mode = library.has("miopenSetConvolutionFindMode")
-        self._has_tf32 = True
+        self._tf32_is_on = os.environ.get("MIOPEN_TF32_OVERRIDE", "0") != "0"
         self._path = library.path
         self._lock = threading.Lock()
         self._contexts: dict[tuple[bool, bool], Context] = {}
         self._unused_handles: list[Handle] = []
+        self._constants: dict[tuple[float, int], int] = {}
 
     def describe(self) -> dict[str, str]:
-        lines = {"MIOpen": f"{self.version} at {self._path}"}
+        lines = {"MIOpen": f"{self.version_text} at {self._path}"}
         if not self.has_policy:
             lines["MIOpen tuning policy"] = (
                 "missing: this MIOpen has no miopenSetTuningPolicy, so a policy does not reach its own tuning of "
@@ -82,8 +87,8 @@ class Miopen:
             )
         if not self.has_find_mode:
             lines["MIOpen find mode"] = (
-                "missing: this MIOpen has no miopenSetConvolutionFindMode, so an exhaustive search may get a stored "
-                "answer; set MIOPEN_FIND_MODE=NORMAL, or upgrade ROCm"
+                "missing: this MIOpen has no miopenSetConvolutionFindMode, so a search may miss some of its "
+                "solvers; set MIOPEN_FIND_MODE=NORMAL, or upgrade ROCm"
             )
         return lines
 
@@ -111,17 +116,29 @@ class Miopen:
                 hip.synchronize()
                 self._unused_handles.pop().destroy()
 
-    def tensor(self, dtype: str, shape: Sequence[int], strides: Sequence[int] | None = None) -> Tensor:
-        return Tensor(self.api, DTYPES[dtype], shape, strides or dense_strides(shape))
+    def tensor(
+        self, dtype: str, shape: Sequence[int], strides: Sequence[int] | None = None, layout: int | None = None
+    ) -> Tensor:
+        return Tensor(self.api, DTYPES[dtype], shape, strides or dense_strides(shape), layout)
 
-    def set_tf32(self, described: Convolution, allowed: bool) -> None:
-        """Releases without TF32 refuse the attribute and log an error, so they are asked only once."""
-        if self._has_tf32:
-            arithmetic = abi.miopenMathDefault if allowed else abi.miopenMathPedantic
+    def constant(self, value: float, count: int) -> int:
+        """The address of `count` or more float32 copies of `value`. They stay, so that no call has to fill them."""
+        count = 1 << (count - 1).bit_length()
+        with self._lock:
+            if (value, count) not in self._constants:
+                values = np.full(count, value, np.float32)
+                address = self.device.allocate(values.nbytes)
+                self.device.copy(address, values.ctypes.data, values.nbytes)
+                self._constants[value, count] = address
+            return self._constants[value, count]
+
+    def forbid_tf32(self, described: Convolution) -> None:
+        """MIOpen uses TF32 only under MIOPEN_TF32_OVERRIDE. Releases without TF32 print an error when asked."""
+        if self._tf32_is_on:
             try:
-                described.set_attribute(abi.MIOPEN_CONVOLUTION_ATTRIB_MATH_TYPE, arithmetic)
+                described.set_attribute(abi.MIOPEN_CONVOLUTION_ATTRIB_MATH_TYPE, abi.miopenMathPedantic)
             except BackendError:
-                self._has_tf32 = False
+                self._tf32_is_on = False
 
     @contextmanager
     def scratch(self, sizes: Sequence[int]) -> Iterator[list[int]]:
@@ -135,3 +152,20 @@ class Miopen:
                     self.device.fill(addresses[index], _HARMLESS_BYTE, nbytes)
             yield addresses
             self.device.synchronize()
+
+
+class StridedCopy:
+    """Copies between two arrangements of one shape, in either direction."""
+
+    def __init__(
+        self, miopen: Miopen, dtype: str, shape: Sequence[int], here: Sequence[int], there: Sequence[int]
+    ) -> None:
+        # MIOpen can't copy bfloat16, but any two bytes travel as a float16.
+        carrier, self._one = ("float16", miopen.float16_copy_scale) if ITEMSIZE[dtype] == 2 else (dtype, 1.0)
+        self._here, self._there = miopen.tensor(carrier, shape, here), miopen.tensor(carrier, shape, there)
+
+    def forth(self, handle: Handle, source: int, destination: int) -> None:
+        handle.transform(self._here, source, self._there, destination, self._one)
+
+    def back(self, handle: Handle, source: int, destination: int) -> None:
+        handle.transform(self._there, source, self._here, destination, self._one)

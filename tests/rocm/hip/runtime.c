@@ -1,12 +1,13 @@
 /* Two devices of different models. Work finishes at once, and a simulated clock makes every timing repeatable. */
-#include "double.h"
+#include "stand_in.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NO_DEVICE = 100, INVALID_DEVICE = 101, ILLEGAL_ADDRESS = 700 };
+enum { OUT_OF_MEMORY = 2, NO_DEVICE = 100, INVALID_DEVICE = 101, ILLEGAL_ADDRESS = 700 };
 enum { CAPTURE_UNSUPPORTED = 900, CAPTURE_IMPLICIT = 906, CAPTURE_RELAXED = 2, DEVICE_TO_DEVICE = 3 };
 enum { DEVICES = 2, MEMORY_BYTES = 1 << 30 };
 
@@ -40,11 +41,12 @@ bool on_device(const void *address, size_t nbytes) {
 }
 
 void launch(void *stream, double microseconds) {
+    count("launches");
     count("launches on stream %lu", (uintptr_t)stream);
     clock_ns += (long)(1000 * microseconds);
 }
 
-void double_lose_device(bool value) { lost = value; }
+void stand_in_lose_device(bool value) { lost = value; }
 
 const char *hipGetErrorString(int error) {
     return error == OUT_OF_MEMORY ? "out of memory" : error == ILLEGAL_ADDRESS ? "illegal memory access" : "refused";
@@ -56,7 +58,7 @@ int hipGetLastError(void) {
     return error;
 }
 
-int hipRuntimeGetVersion(int *version) { return *version = 70100000, SUCCESS; }
+int hipRuntimeGetVersion(int *version) { return *version = 60400000, SUCCESS; }
 
 int hipGetDeviceCount(int *devices) {
     const char *visible = getenv("HIP_VISIBLE_DEVICES");
@@ -71,10 +73,11 @@ int hipSetDevice(int ordinal) {
     return device = ordinal, SUCCESS;
 }
 
-/* The offsets are those of hipDeviceProp_tR0600's name, multiProcessorCount and gcnArchName. */
+/* The offsets are those of hipDeviceProp_tR0600's name, warpSize, multiProcessorCount and gcnArchName. */
 int hipGetDevicePropertiesR0600(char *properties, int ordinal) {
     memset(properties, 0, 1472);
-    strcpy(properties, "Test double");
+    strcpy(properties, "Stand-in");
+    *(int *)(properties + 316) = 64;
     *(int *)(properties + 388) = ordinal ? 104 : 304;
     strcpy(properties + 1160, ordinal ? "gfx90a:sramecc+:xnack-" : "gfx942:sramecc+:xnack-");
     return SUCCESS;
@@ -88,6 +91,8 @@ int hipDeviceGetPCIBusId(char *text, int length, int ordinal) {
 int hipDeviceSynchronize(void) {
     return lost ? fail(ILLEGAL_ADDRESS) : captured_stream ? fail(CAPTURE_UNSUPPORTED) : SUCCESS;
 }
+
+int hipStreamSynchronize(void *stream) { return lost ? fail(ILLEGAL_ADDRESS) : SUCCESS; }
 
 int hipMemGetInfo(size_t *free, size_t *total) {
     *total = MEMORY_BYTES;
@@ -136,12 +141,6 @@ int hipMemcpyAsync(void *destination, const void *source, size_t nbytes, int kin
 int hipMemsetAsync(void *address, int byte, size_t nbytes, void *stream) {
     REQUIRE_OR(INVALID_VALUE, !nbytes || on_device(address, nbytes));
     memset(address, byte, nbytes);
-    return launch(stream, 2), SUCCESS;
-}
-
-int hipMemsetD32Async(int *address, int word, size_t words, void *stream) {
-    REQUIRE_OR(INVALID_VALUE, on_device(address, 4 * words));
-    while (words--) address[words] = word;
     return launch(stream, 2), SUCCESS;
 }
 

@@ -1,5 +1,5 @@
 /* What the tests read: a count of every event and of the objects alive. */
-#include "double.h"
+#include "stand_in.h"
 
 #include <pthread.h>
 #include <stdarg.h>
@@ -35,7 +35,7 @@ void count(const char *format, ...) {
 }
 
 /* A line for each event: its count, then its name. */
-const char *double_report(void) {
+const char *stand_in_report(void) {
     static char text[MOST_EVENTS * (NAME_BYTES + 24)];
     pthread_mutex_lock(&lock);
     char *end = text;
@@ -45,9 +45,9 @@ const char *double_report(void) {
 }
 
 __attribute__((destructor)) static void report_at_exit(void) {
-    const char *path = getenv("DOUBLE_REPORT");
+    const char *path = getenv("STAND_IN_REPORT");
     FILE *file = path ? fopen(path, "a") : NULL;
-    if (file) fputs(double_report(), file), fclose(file);
+    if (file) fputs(stand_in_report(), file), fclose(file);
 }
 
 void *new_object(const char *kind, size_t nbytes) {
@@ -58,7 +58,7 @@ void *new_object(const char *kind, size_t nbytes) {
 }
 
 int free_object(const char *kind, void *object) {
-    REQUIRE(set_has(&alive, (uintptr_t)object));
+    REQUIRE_OR(INVALID_VALUE, set_has(&alive, (uintptr_t)object));
     set_remove(&alive, (uintptr_t)object);
     add(kind, -1);
     free(object);
@@ -66,14 +66,9 @@ int free_object(const char *kind, void *object) {
 }
 
 int refuse(int status, const char *function, const char *reason) {
-    fprintf(stderr, "MIOpen double: %s needs %s\n", function, reason);
+    fprintf(stderr, "stand-in: %s needs %s\n", function, reason);
     count("refusals");
     return status;
-}
-
-uint64_t hash(uint64_t seed, const void *bytes, size_t nbytes) {
-    for (size_t at = 0; at < nbytes; at++) seed = (seed ^ ((const uint8_t *)bytes)[at]) * 0x100000001B3 + 1;
-    return seed;
 }
 
 static size_t position(const Set *set, uint64_t item) {
