@@ -93,7 +93,7 @@ cdef class Sequence(NativePlan):
             inner.workspace += self.temporary_bytes
             for index in range(stage.count):
                 slot = stage.slots[index]
-                base = <uintptr_t>0 if slot == ABSENT else given.workspace if slot == WORKSPACE else given.pointers[slot]
+                base = given.workspace if slot == WORKSPACE else given.pointers[slot] if slot >= 0 else <uintptr_t>0
                 inner.pointers[index] = base + stage.offsets[index]
             outcome = stage.runner.launch(stage.runner.plan, &inner)
             if outcome.failed != NULL:

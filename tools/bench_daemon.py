@@ -56,7 +56,7 @@ def _entries(records: int, trials: int, changed_every: int = 0) -> Iterator[Entr
 
 
 def _record(index: int, seed: int, trials: int) -> Record:
-    return dataclasses.replace(make_record(index, seed=seed, trials=trials), held_to_heuristic=True)
+    return dataclasses.replace(make_record(index, seed=seed, trials=trials))
 
 
 def _seconds(action: Callable[[T], object], argument: T) -> float:

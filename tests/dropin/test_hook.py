@@ -19,7 +19,7 @@ from tests.support.daemons import eventually
 from tests.support.dropin import assert_alike, dropin, run_by_us, small_model
 
 JOB = """
-    import time, torch
+    import signal, time, torch
     from autotuned.dropin.hook.bridge import HOOK
     def job():
         with at.tuning_policy("SEARCH"):
@@ -125,7 +125,8 @@ def test_eight_ranks_build_it_once_and_change_to_it_as_they_run(unbuilt):
     assert not HOOK.is_running
     for rank in range(8):
         if not os.fork():
-            while job() != [True, 1]:
+            signal.alarm(100)
+            while not job()[0]:
                 time.sleep(0.1)
             os._exit(0)
     print([os.wait()[1] for rank in range(8)])

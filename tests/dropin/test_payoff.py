@@ -75,8 +75,8 @@ def test_the_costliest_problem_goes_first(monkeypatch):
 
 def test_settle_tunes_calls_that_never_reached_python():
     autotuned.torch.enable()
-    for length in range(4, 44):
+    for length in range(4, 84):
         torch.conv1d(torch.ones(1, 1, length), torch.ones(1, 1, 3))
-    assert len(process().problems.all()) < 40
+    assert len(process().problems.all()) < 80
     assert at.settle()
-    assert searches() == 40
+    assert searches() == 80

@@ -60,7 +60,7 @@ def test_a_view_into_storage_that_is_gone_is_refused(device, gone, left):
     w, out = w.view(8, 8, 3, 3), out.view(4, 8, 4, 4)
     at.conv(x, w, out=out)
     flat[gone].untyped_storage().resize_(left)
-    with pytest.raises(at.ArgumentError, match="storage"):
+    with pytest.raises(at.ArgumentTypeError, match="storage"):
         at.conv(x, w, out=out)
 
 

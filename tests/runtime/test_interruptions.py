@@ -11,6 +11,7 @@ def test_a_signal_handler_may_run_operators_at_any_moment():
             if size := next(sizes, None):
                 assert (at.matmul(np.ones((size, 3)), np.ones((3, 3))) == 3).all()
                 signal.setitimer(signal.ITIMER_REAL, 0.003)
+        convolve(6), at.matmul(np.ones((1, 3)), np.ones((3, 3))), at.choices()  # Python's imports are not reentrant
         signal.signal(signal.SIGALRM, handler)
         signal.setitimer(signal.ITIMER_REAL, 0.003)
         while len(at.choices()) < 63:

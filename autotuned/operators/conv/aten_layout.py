@@ -28,9 +28,9 @@ def result_layout(
 
     def stand_in(name: str) -> Tensor:
         """PyTorch runs one dimension as two, after making x contiguous."""
-        tensor = tensors[name]
+        tensor: Tensor = tensors[name]
         if problem.computation.rank > 1:
-            return tensor.detach()  # type: ignore[no-any-return]
+            return tensor.detach()
         return (tensor.contiguous() if name == "x" else tensor).detach().unsqueeze(2)
 
     def suggested(first: Tensor, second: Tensor) -> torch.memory_format:
