@@ -127,7 +127,7 @@ def _load(state: ProblemState, name: str) -> Running:
     record = state.stored.record
     for trial in rank(Stored(record), families=state.subject.families):
         if trial.name == name:
-            return state.load(trial)
+            return state.load(trial, by_name=True)
     if state.choose().name != name:
         raise ArgumentError(f"candidate {name!r} is not one of {state.subject}; pass one that find() returned for it")
     return state.choose()

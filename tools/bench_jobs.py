@@ -56,7 +56,7 @@ class _Remote(ProcessPoolExecutor):
     def __init__(self, *arguments: Any) -> None:
         context = multiprocessing.get_context("forkserver")
         # Importing these takes longer than most jobs' measurements.
-        context.set_forkserver_preload(["tools.bench_jobs", "torch._dynamo", "timm", "transformers.modeling_utils"])
+        context.set_forkserver_preload(["tools.trainer", "torch._dynamo", "timm", "transformers.modeling_utils"])
         super().__init__(1, context)
         self.started: Future[None] = self.submit(_start, os.environ["AUTOTUNED_DIR"], *arguments)
 

@@ -133,8 +133,11 @@ class ProblemState(Slot):
                 self._chosen = final
             return self.running
 
-    def load(self, trial: Trial) -> Running:
-        """A candidate of the record, which is checked first unless the record vouches for the very code."""
+    def load(self, trial: Trial, by_name: bool = False) -> Running:
+        """A candidate of the record, which is checked first unless the record vouches for the very code.
+
+        One that the program asks for `by_name` has to be right, but need not be fit to be a winner.
+        """
         with self.lock:
             record, running = self.stored.record, self.running
             assert record
@@ -142,8 +145,8 @@ class ProblemState(Slot):
             if running and running.tuned and running.name == trial.name and not self.subject.device.policy_variable:
                 loaded = Loaded(trial.name, running.run, running.workspace)
             else:
-                loaded = self.subject.load(trial, record)
-            if loaded.checked_now is not None:
+                loaded = self.subject.load(dataclasses.replace(trial, vetted=trial.vetted or by_name), record)
+            if loaded.checked_now is not None and not by_name:
                 self._amend(dataclasses.replace(trial, vetted=True), loaded.checked_now)
             passed = [other for other in record.trials if other.rejected is None]
             baselines = [t for t in passed if t.stock and t.family in self.subject.families]

@@ -42,7 +42,7 @@ def constant(value: "ctypes._CData") -> Argument:
 
 def _expanded(file: Path) -> str:
     """A file's text with its includes put in place. Each is looked for beside the file, and then in kernels/."""
-    name = file.relative_to(_PACKAGE)
+    name = file.relative_to(_PACKAGE) if file.is_relative_to(_PACKAGE) else file
     lines = [f'#line 1 "{name}"']
     for number, line in enumerate(file.read_text().splitlines(), 1):
         if included := re.fullmatch(r'#include "(.+)"', line):
