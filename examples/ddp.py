@@ -1,4 +1,4 @@
-"""Data-parallel training with nothing of autotuned's in it. The ranks share the searches, and the next run has none.
+"""Data-parallel training with nothing of autotuned's in it. The ranks share the searches that repay themselves.
 
 FLAGS_use_autotune=1 torchrun --standalone --nproc-per-node 2 examples/ddp.py
 """
