@@ -20,12 +20,12 @@ def doctor(testing: bool, builds: bool, device_names: Sequence[str], as_json: bo
 
     The exit status is 1 if something is broken. What is merely absent, such as a GPU, is no failure.
     """
-    from autotuned.cli import checkup, devices, hook_check, self_test
+    from autotuned.cli import checkup, devices, hook_check, self_test, triton_check
 
     if device_names and not testing:
         raise click.UsageError("--device goes with --self-test")
     chosen = devices.named(device_names)
-    findings = itertools.chain(checkup.examine(), hook_check.findings(builds))
+    findings = itertools.chain(checkup.examine(), hook_check.findings(builds), triton_check.findings())
     if testing:
         findings = itertools.chain(findings, self_test.findings(chosen))
     found: list[checkup.Finding] = []

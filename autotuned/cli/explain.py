@@ -37,7 +37,7 @@ def explain(id: str, snapshot: str | None, as_json: bool) -> None:
         stored = _in_snapshot(snapshot, id)
     record, summary = record_of(stored), summarise(stored)
     trials = sorted(record.trials, key=lambda t: (t.name != summary.winner, t.rejected is not None, t.time_us))
-    reason, command = _why(stored), _reproduction(record.key)
+    reason, command = _why(stored) + _caveat(record.key), _reproduction(record.key)
     if as_json:
         search = {"search_seconds": record.search_seconds, "generation": record.generation, "wins": record.wins}
         candidates = [_candidate(trial, stored, summary) for trial in trials]
@@ -101,6 +101,12 @@ def _why(stored: Stored) -> str:
         cause = f"takes the host less time than {fastest.name}"
     idle_pin = f" The pin on {stored.pin} has no effect, since that is not allowed." if stored.pin else ""
     return f"{winner.name} wins because it {cause}.{idle_pin}"
+
+
+def _caveat(key: Key) -> str:
+    from autotuned.triton_tuning.keys import GROUP_PREFIX
+
+    return " Triton timed these configs, and nothing checked their results." * key.group.startswith(GROUP_PREFIX)
 
 
 def _candidate(trial: Trial, stored: Stored, summary: Summary) -> dict[str, Any]:

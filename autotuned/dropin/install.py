@@ -6,6 +6,7 @@ import functools
 import threading
 import warnings
 from collections.abc import Callable, Iterable
+from types import CodeType
 from typing import Any
 
 import torch
@@ -23,6 +24,7 @@ from autotuned.dropin.summary import print_summary
 from autotuned.runtime import capture
 from autotuned.runtime.flags import set_flags
 from autotuned.runtime.process import catch_ups
+from autotuned.triton_tuning.takeover import take_over
 
 _SWITCH = "FLAGS_use_autotune"
 
@@ -91,6 +93,7 @@ def install(operators: Iterable[Operator]) -> None:
         undo.callback(optimizer_steps.count_optimizer_steps().remove)
         capture.detectors.append(_is_capturing)
         undo.callback(capture.detectors.remove, _is_capturing)
+        undo.enter_context(take_over(_hide_from_dynamo))
         _installed = undo.pop_all()
 
 
@@ -98,12 +101,16 @@ def _entry_point(kernel: Kernel) -> Callable[..., Any]:
     def run(*arguments: Any) -> Any:
         return kernel(arguments)
 
+    _hide_from_dynamo(run.__code__)
+    return run
+
+
+def _hide_from_dynamo(code: CodeType) -> None:
     # Where torch.compile leaves code to run eagerly, it would try to compile our frames. This is what
     # torch.compiler.disable does, without importing Dynamo or adding to a call.
     frames: Any = torch._C._dynamo.eval_frame
     skip = frames._FrameAction.SKIP
-    frames.set_code_exec_strategy(run.__code__, frames._FrameExecStrategy(skip, skip))
-    return run
+    frames.set_code_exec_strategy(code, frames._FrameExecStrategy(skip, skip))
 
 
 def _is_capturing() -> bool:

@@ -100,6 +100,7 @@ class ProblemState(Slot):
             if stored != self.stored:
                 self.stored, self._unusable = stored, {}
                 self._unchoose()
+                self.subject.hear_news()
 
     def forget(self) -> None:
         with self.lock:

@@ -64,6 +64,9 @@ class Subject(ABC):
     def searching(self) -> contextlib.AbstractContextManager[Any]:
         return contextlib.nullcontext()
 
+    def hear_news(self) -> None:  # noqa: B027
+        """Its record, pin or bans have changed. This is for a subject whose calls don't watch its state's version."""
+
     @abstractmethod
     def load(self, trial: Trial, record: Record) -> Loaded:
         """A record's candidate. Raises BackendError, and OutOfMemory if it needs a check that can't be made now."""

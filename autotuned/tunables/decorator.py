@@ -15,11 +15,11 @@ from autotuned.base.errors import ArgumentError, ArgumentTypeError, BackendError
 from autotuned.cache.key import Key
 from autotuned.devices.registry import get_device
 from autotuned.operators.registry import OPERATORS
+from autotuned.runtime import identity
 from autotuned.runtime.process import TABLE, process
 from autotuned.runtime.repeatability import is_repeatable
 from autotuned.runtime.tensors.frameworks import framework_of
 from autotuned.runtime.tensors.view import device_name
-from autotuned.tunables import identity
 from autotuned.tunables.arguments import Arguments, dtype_of, is_array
 from autotuned.tunables.search import FAMILY
 from autotuned.tunables.subject import FunctionSubject
