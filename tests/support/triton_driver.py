@@ -2,6 +2,7 @@
 
 from types import SimpleNamespace
 
+import torch.utils._triton
 import triton
 from triton.backends.compiler import GPUTarget
 
@@ -23,4 +24,5 @@ def stand_in():
         launcher_cls=lambda source, metadata: lambda *_: None,
     )
     triton.runtime.driver.set_active(driver)
+    torch.utils._triton.has_triton = lambda: True
     internals.get_device = lambda name: get_device({"cuda:0": "cpu"}[name])

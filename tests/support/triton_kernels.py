@@ -43,6 +43,14 @@ def thrice(x):
     return 3 * x
 
 
+@triton.autotune([triton.Config({"BLOCK": block}) for block in BLOCKS], ["n"], do_bench=lambda launch, quantiles: 1.0)
+@triton.jit
+def doubled(x, y, n, BLOCK: tl.constexpr):
+    """Plain enough for torch.compile to take it into a graph."""
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(y + at, twice(tl.load(x + at, at < n)), at < n)
+
+
 def make(callee=twice, blocks=BLOCKS, key=("n",), config_hook=None, **options):
     """A new kernel, which has tuned nothing yet."""
     global scale  # the interpreter knows no closures

@@ -11,6 +11,9 @@ SETUP = """
 import torch, triton
 import autotuned.torch
 from tests.support import triton_kernels as k
+if k.DEVICE == "cpu" and not triton.knobs.runtime.interpret:
+    from tests.support.triton_driver import stand_in
+    stand_in()
 kernel = k.make()
 """
 

@@ -1,8 +1,8 @@
 """What a kernel's author and its caller see."""
 
 import pytest
-import torch
 
+from autotuned.cache import admin
 from tests.support.commands import report
 
 CALLS_OF_OURS = """
@@ -50,7 +50,7 @@ def test_pruning_and_hooks_work_as_their_author_meant(job):
     except ZeroDivisionError:
         k.before_trial.clear()
     """)
-    assert report("status")["leases"] == 0
+    assert admin.status()["leases"] == 0
     assert job.get("k.launch(kernel, 9)") == [64, 3]
 
 
@@ -89,8 +89,6 @@ def compiling_jobs(start):
     """Two jobs under Triton's compiler, which count what they compile."""
     jobs = start({"TRITON_INTERPRET": 0}, {"TRITON_INTERPRET": 0})
     for job in jobs:
-        if not torch.cuda.is_available():
-            job.do("from tests.support.triton_driver import stand_in; stand_in()")
         job.do("""
         compiled = []
         triton.knobs.runtime.jit_post_compile_hook = lambda **_: compiled.append(1)
@@ -115,3 +113,7 @@ def test_a_hit_compiles_only_the_winner_and_one_that_fails_to_is_a_miss(compilin
     reasons = {one["rejected"] for record in report("ls") for one in report("explain", record["id"])["candidates"]}
     assert reasons - {"raised PTXASError"} >= {None, "raised CompileTimeAssertionFailure"}
     assert reasons & {"raised OutOfResources", "raised PTXASError"}
+
+    # A kernel that is left to Triton keeps Triton's own disk cache, which the interpreter lacks.
+    cold.do("torch.use_deterministic_algorithms(True)")
+    assert cold.get("[outcome(k.make(cache_results=asked))[1] for asked in (True, True, False)]") == [3, 0, 3]

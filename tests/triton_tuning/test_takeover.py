@@ -76,14 +76,20 @@ def test_dynamo_compiles_none_of_our_frames(job):
     assert not {file.name for file in files} & {"chooser.py", "internals.py", "client.py"}
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="Inductor compiles Triton only for a GPU")
-def test_inductor_tunes_its_own_kernels_and_those_of_the_user(job):
-    job.do("""
-    kernel = k.make(do_bench=None, reset_to_zero=None)
+@pytest.mark.parametrize("backend", ["eager", "inductor"])
+def test_a_kernel_in_a_compiled_graph(start, backend):
+    """Inductor tunes it together with its own kernels. Other backends launch it through Triton's autotuner."""
+    if backend == "inductor" and not torch.cuda.is_available():
+        pytest.skip("Inductor compiles Triton only for a GPU")
+    (job,) = start({"TRITON_INTERPRET": 0})
+    job.do(f"""
+    @torch.compile(backend="{backend}", fullgraph=True)
     def step(x):
-        y, total, ran = x.sin(), x.new_zeros(1), x.new_zeros(1, dtype=torch.int32)
-        kernel[lambda meta: (triton.cdiv(100, meta["BLOCK"]),)](y, total, ran, 100, MOST=64)
-        return y.cumsum(0)
-    x = torch.rand(100, device="cuda")
+        y = torch.empty_like(x)
+        k.doubled[lambda meta: (triton.cdiv(100, meta["BLOCK"]),)](x.sin(), y, 100)
+        return y.cos()
+    x = torch.rand(100, device=k.DEVICE)
     """)
-    assert job.get("torch.allclose(torch.compile(step, fullgraph=True)(x), (2 * x.sin()).cumsum(0))")
+    is_right = job.get("torch.allclose(step(x), (2 * x.sin()).cos(), atol=1e-5)")
+    assert is_right or not torch.cuda.is_available()  # the stand-in runs no kernel
+    assert [record["group"] for record in report("ls")] == ["triton::doubled"] * (backend == "eager")
