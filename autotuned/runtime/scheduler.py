@@ -177,7 +177,7 @@ class Scheduler:
 
     def _take_turn(self, states: Sequence[ProblemState], turn_s: float) -> bool:
         """Those that were asked for are all searched. Of the others, the costliest go first until the time is up."""
-        began, wishes = time.monotonic(), dict(self._queue)
+        began, wishes, begun = time.monotonic(), dict(self._queue), set(self._searcher.begun)
         asked = [state for state in states if state in wishes and not wishes[state].prospect]
         chosen = {state: prospect for state in states if state in wishes and (prospect := wishes[state].prospect)}
 
@@ -186,6 +186,8 @@ class Scheduler:
                 spent_s = self._own_s + time.monotonic() - began
                 if not state.needs_search or spent_s >= wishes[state].allowance_s or state.retry_at == math.inf:
                     self.dequeue(state)
+                elif state in chosen and state not in begun and time.monotonic() > began + max(turn_s, POLL_S):
+                    continue
                 elif state in chosen and not chosen[state].steady:
                     if self._unsteady_s < payoff.SHARE_FOR_UNSTEADY * self.job_s and began >= state.retry_at:
                         yield state
@@ -201,6 +203,8 @@ class Scheduler:
                 self._unsteady_s += 0 if chosen[state].steady else time.monotonic() - last
                 if (last := time.monotonic()) > began + turn_s:
                     break
+        if any(not chosen[state].steady for state in chosen.keys() & self._searcher.begun.keys() - begun):
+            self._unsteady_s += time.monotonic() - last  # for listing their candidates
         for state in done:
             self._queue.pop(state, None)
         self._own_s += time.monotonic() - began

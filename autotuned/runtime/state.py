@@ -13,8 +13,9 @@ from autotuned.cache.record import UNLIMITED, Record, Stored, Trial
 from autotuned.core.plan import Artifacts
 from autotuned.runtime.subject import FailedCheck, Loaded, Subject
 from autotuned.search.choice import rank
-from autotuned.search.contest import BANNED, NEEDS_WORKSPACE
+from autotuned.search.contest import BANNED, NEEDS_WORKSPACE, NOT_BUILT
 from autotuned.search.limits import workspace_limit
+from autotuned.search.vetting import WHOLE_CHIP
 
 _log = logging.getLogger("autotuned")
 
@@ -216,5 +217,8 @@ class ProblemState(Slot):
                 f"{subject.key.library}; tune it with AUTOTUNED_FROZEN off, or name a snapshot that has it"
             )
         trials = record.trials if record else ()
-        rejected = {trial.name for trial in trials if trial.rejected not in (None, NEEDS_WORKSPACE, BANNED)}
-        return Running(*subject.default(limit, self.stored.bans, rejected | self._unusable.keys(), self.policy)[:3])
+        reasons = {trial.name: trial.rejected for trial in trials} | self._unusable
+        # For repeatable results, only a wrong result may count against a candidate. The rest depends on when and where.
+        harmless = (NEEDS_WORKSPACE, BANNED, *((NOT_BUILT, WHOLE_CHIP) if self.ignores_winners else ()))
+        rejected = {name for name, reason in reasons.items() if reason and not reason.startswith(harmless)}
+        return Running(*subject.default(limit, self.stored.bans, rejected, self.policy)[:3])

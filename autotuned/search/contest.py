@@ -11,6 +11,7 @@ from autotuned.search.choice import noise_us, rank
 from autotuned.search.timing import Lane
 
 NEEDS_WORKSPACE = "needs more workspace than was allowed or free"
+NOT_BUILT = "could not be built"
 BANNED = "banned when this was searched"
 
 
@@ -33,7 +34,7 @@ class PendingSearch(ABC):
 
     @abstractmethod
     def wait_until_built(self) -> None:
-        """List the candidates and compile them, unless other threads have done so by now."""
+        """Compile the candidates, unless other threads have done so by now."""
 
     @abstractmethod
     def measure(self) -> Record:

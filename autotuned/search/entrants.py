@@ -11,7 +11,7 @@ from autotuned.core.families import Families
 from autotuned.core.plan import Candidate, Family, Plan, Task
 from autotuned.search.choice import is_banned, rank
 from autotuned.search.compilers import compilers
-from autotuned.search.contest import BANNED, NEEDS_WORKSPACE, Terms
+from autotuned.search.contest import BANNED, NEEDS_WORKSPACE, NOT_BUILT, Terms
 
 
 @dataclass
@@ -43,7 +43,6 @@ class Entrants:
                 if trial.family in families and trial.workspace <= task.workspace_limit:
                     self._add(families[trial.family], Candidate(trial.name.partition("/")[2]))
         for family in self._families:
-            compilers().give_way()
             for candidate in () if family.name in covered else family.candidates(task):
                 self._add(family, candidate)
 
@@ -55,16 +54,13 @@ class Entrants:
                 entrant.built = compilers().compile(self._task.device, functools.partial(self._build, entrant))
         for name, entrant in chosen.items():
             if not entrant.candidate.compiles:
-                compilers().give_way()
-                if not self._task.device.builds_in_background:  # where another thread may be trying a candidate
-                    self._terms.announce(None if entrant.family.stock else name)
+                self._terms.announce(None if entrant.family.stock else name)
                 entrant.built = Future()
                 try:
                     entrant.built.set_result(self._build(entrant))
                 except BackendError as error:
                     entrant.built.set_exception(error)
-        if not self._task.device.builds_in_background:
-            self._terms.announce(None)
+        self._terms.announce(None)
 
     def are_built(self) -> bool:
         return all(entrant.built.done() for entrant in self._listed.values() if entrant.built)
@@ -79,7 +75,7 @@ class Entrants:
             except (DeviceLost, OutOfMemory):
                 raise
             except BackendError as error:
-                self.reject(name, f"could not be built: {error}")
+                self.reject(name, f"{NOT_BUILT}: {error}")
 
     def is_stock(self, name: str) -> bool:
         return self._listed[name].family.stock

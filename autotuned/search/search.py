@@ -37,27 +37,18 @@ class Search(PendingSearch):
         self._stock = next((family for family in families if isinstance(family, StockFamily)), None)
         self._entrants = Entrants(task, families, terms)
         self._vetted: set[str] = set()
-        self._seconds, self._granted = 0.0, 0
-        self._listed = False
-        in_background = self._device.builds_in_background
-        self._listing = compilers().list_candidates(self._device, self._list) if in_background else None
-
-    def _list(self) -> None:
-        began = time.perf_counter()
-        self._entrants.enlist()
-        self._entrants.start_building()
-        self._seconds += time.perf_counter() - began
-        self._listed = True
+        began, self._granted = time.perf_counter(), 0
+        # Listing can't be left to another thread. cuDNN's heuristics capture a stream of their own for a moment, and
+        # if the job waited for the device just then, CUDA would raise.
+        with self._device.outside_capture():
+            self._entrants.enlist()
+            self._entrants.start_building()
+        self._seconds = time.perf_counter() - began
 
     def is_built(self) -> bool:
-        return self._listing is None or (self._listing.done() and self._entrants.are_built())
+        return self._entrants.are_built()
 
     def wait_until_built(self) -> None:
-        if self._listing:
-            self._listing.result()
-        elif not self._listed:
-            with self._device.outside_capture():
-                self._list()
         self._entrants.collect()
 
     def measure(self) -> Record:

@@ -132,3 +132,18 @@ def test_a_cooperative_launch_is_found_to_need_the_whole_chip(tmp_path):
     runs = [functools.partial(launch.run, (arrived.data_ptr(), waits), 0, 0, ()) for waits in (0, 1)]
     runs[0]()
     assert [device.needs_whole_chip(run, 10.0) for run in runs] == [False, True]
+
+
+def test_the_job_may_wait_for_the_device_while_candidates_are_built():
+    x = torch.ones(128, 64, 8, 8, device="cuda")
+    with dropin(search=False):
+        for taps in (1, 3, 5):
+            F.conv2d(x, w := x.new_ones(64, 64, taps, taps))
+            # For this one cuDNN has engines that compile.
+            F.conv2d(x.to(torch.bfloat16, memory_format=torch.channels_last), w.bfloat16(), w[0, :, 0, 0].bfloat16())
+        searcher = process().searcher
+        while waiting := [state for state in process().problems.all() if state.needs_search]:
+            list(searcher.search(waiting, waits_for_builds=False))
+            while not all(begun.search.is_built() for begun in searcher.begun.values()):
+                torch.cuda.synchronize()
+    assert at.autotune_status()["searches"] == 6

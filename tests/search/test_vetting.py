@@ -79,3 +79,11 @@ def test_a_disturbed_search_is_made_again_by_the_next_job(offer, monkeypatch, di
     restart()
     at.set_flags({"FLAGS_use_autotune": True, "AUTOTUNED_THRESHOLD": 1})
     assert (choice(), searches()) == ("f/fast", disturbed)
+
+
+def test_a_rejection_that_was_timed_does_not_change_a_repeatable_choice(offer, monkeypatch):
+    offer(Offer("f", heuristic=(RIGHT,), other=(RIGHT, 0, 40)))
+    monkeypatch.setattr(get_device("cpu"), "needs_whole_chip", lambda run, time_us: run.func.__self__.repeats == 1)
+    at.set_flags({"FLAGS_cudnn_deterministic": True})
+    assert [result.name for result in at.Handle("cpu").find(problem())] == ["f/other"]
+    assert choice() == "f/heuristic"
