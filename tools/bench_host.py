@@ -5,6 +5,7 @@
 Times are processor times, so a busy machine disturbs them little. Each case starts on an empty store.
 """
 
+import itertools
 import multiprocessing
 import random
 import statistics
@@ -70,7 +71,7 @@ def seen_once() -> Figures:
 
 def _blocks(convolution: Callable[..., nn.Module], norm: Callable[[int], nn.Module], *widths: int) -> nn.Sequential:
     layers = nn.Sequential()
-    for channels, filters in zip(widths, widths[1:], strict=False):
+    for channels, filters in itertools.pairwise(widths):
         layers.extend([convolution(channels, filters, 3, 2, 1), norm(filters), nn.ReLU()])
     return layers
 

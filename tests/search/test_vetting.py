@@ -85,5 +85,6 @@ def test_a_rejection_that_was_timed_does_not_change_a_repeatable_choice(offer, m
     offer(Offer("f", heuristic=(RIGHT,), other=(RIGHT, 0, 40)))
     monkeypatch.setattr(get_device("cpu"), "needs_whole_chip", lambda run, time_us: run.func.__self__.repeats == 1)
     at.set_flags({"FLAGS_cudnn_deterministic": True})
-    assert [result.name for result in at.Handle("cpu").find(problem())] == ["f/other"]
+    at.Handle("cpu").find(problem())
+    assert WHOLE_CHIP in [trial.rejected for trial in process().problems.all()[0].stored.record.trials]
     assert choice() == "f/heuristic"
