@@ -13,6 +13,7 @@ cdef enum:
     KEPT_WORDS = 112  # enough for a convolution's backward pass in three dimensions
     STEADY_STEPS = 3
     STEADY_CALLS = 10
+    STEADY_EVERY = 8  # steps, for a signature that some steps lack
     MOST_CREDIT = 64
 
 cdef double CREDIT_A_SECOND = 5  # so that sampling first sights costs a job about 0.3%
@@ -20,7 +21,7 @@ cdef double FIRST_WAKE_S = 0.05  # of the stock kernel's time, which makes the p
 
 ctypedef struct Sighting:
     uint64_t hash
-    long long calls, wake_calls, last_step, streak, calm_calls, marked_calls, timed_calls
+    long long calls, wake_calls, last_step, streak, calm_calls, calm_steps, marked_calls, timed_calls
     double seconds, wake_seconds, seen_at, marked_at
     bint planned
     int length
@@ -43,7 +44,8 @@ cdef class Sightings:
 
     cdef Sighting* table
     cdef int64_t* words  # each sighting's signature, so that its call can be planned later
-    cdef double novel_at, credit, credited_at
+    cdef double novel_at, stepped_at, credit, credited_at
+    cdef long long novel_step, known_step
     cdef public long long step
     cdef public double paused_s  # spent in searches, which is no part of the job's time
     cdef public double calm_s  # how long no new signature must have come before a job without steps counts as steady
@@ -63,7 +65,8 @@ cdef class Sightings:
         if self.novel_at:
             memset(self.table, 0, SIGHTINGS * sizeof(Sighting))
         self.credit, self.credited_at, self.next_turn = MOST_CREDIT // 4, monotonic(), INFINITY
-        self.step = self.paused_s = self.novel_at = 0
+        self.step = self.novel_step = self.known_step = 0
+        self.paused_s = self.novel_at = self.stepped_at = 0
 
     def __dealloc__(self):
         free(self.table)
@@ -100,8 +103,10 @@ cdef class Sightings:
         """Its calls, the stock kernel's time for one, and if it is steady its calls a second, else 0."""
         cdef Sighting* seen = &self.table[token]
         cdef double now = monotonic() - self.paused_s, rate = 0
-        if self.is_steady(seen, now) and now > seen.marked_at:
+        if seen.streak >= STEADY_STEPS and now > seen.marked_at:
             rate = (seen.calls - seen.marked_calls) / (now - seen.marked_at)
+        elif self.is_steady(seen, now) and now > self.novel_at:
+            rate = seen.calm_calls / (now - self.novel_at)
         return seen.calls, seen.seconds / max(seen.timed_calls, 1), rate
 
     def unplanned(self):
@@ -117,8 +122,10 @@ cdef class Sightings:
         return found
 
     cdef bint is_steady(self, const Sighting* seen, double now) noexcept nogil:
-        """It comes up in every step, or goes on coming up in a job that has stopped meeting new signatures."""
-        return seen.streak >= STEADY_STEPS or (seen.calm_calls >= STEADY_CALLS and now >= self.novel_at + self.calm_s)
+        """It comes up in every step. Or nothing is new any more, and it comes up in many steps, or outside steps."""
+        cdef bint is_calm = seen.calm_calls >= STEADY_CALLS and now >= self.novel_at + self.calm_s
+        cdef bint is_common = seen.calm_steps > max((self.step - self.novel_step) // STEADY_EVERY, STEADY_STEPS)
+        return seen.streak >= STEADY_STEPS or (is_calm and (is_common or now >= self.stepped_at + self.calm_s))
 
     cdef Sighting* find(self, uint64_t hash) noexcept nogil:
         cdef Sighting* rivals = &self.table[hash % (SIGHTINGS // WAYS) * WAYS]
@@ -144,6 +151,7 @@ cdef Sighted sight(Sightings all, const int64_t* words, int length, bint has_rou
     if seen.hash != hash:
         memset(seen, 0, sizeof(Sighting))
         seen.hash, seen.last_step, seen.streak, seen.wake_seconds, all.novel_at = hash, all.step, 1, FIRST_WAKE_S, now
+        all.novel_step = all.step
         if length <= KEPT_WORDS:
             memcpy(all.words + (seen - all.table) * KEPT_WORDS, words, 8 * length)
             seen.length = length
@@ -151,14 +159,16 @@ cdef Sighted sight(Sightings all, const int64_t* words, int length, bint has_rou
         all.credited_at = began
         wakes |= all.credit >= 1
     seen.calls += 1
-    seen.calm_calls = seen.calm_calls + 1 if seen.seen_at >= all.novel_at else 1
-    # Its rate is measured from a mark, which leaves out the job's slow first step.
-    cdef bint marks = seen.calm_calls == 1 and seen.streak < STEADY_STEPS - 1
+    if all.known_step != all.step:
+        all.known_step, all.stepped_at = all.step, now
+    if seen.seen_at < all.novel_at:
+        seen.calm_calls = seen.calm_steps = 0
+    seen.calm_calls += 1
     if seen.last_step != all.step:
         seen.streak = seen.streak + 1 if seen.last_step == all.step - 1 else 1
-        seen.last_step, marks = all.step, marks or seen.streak == STEADY_STEPS - 1
-    if marks:
-        seen.marked_calls, seen.marked_at = seen.calls, now
+        seen.last_step, seen.calm_steps = all.step, seen.calm_steps + 1
+        if seen.streak == STEADY_STEPS - 1:  # its rate is measured from here, which leaves out the slow first step
+            seen.marked_calls, seen.marked_at = seen.calls, now
     seen.seen_at = now
     if seen.seconds >= seen.wake_seconds or (seen.calls >= seen.wake_calls and all.is_steady(seen, now)):
         seen.wake_seconds, wakes = max(2 * seen.seconds, FIRST_WAKE_S), True

@@ -46,6 +46,10 @@ def test_sizes_that_change_with_every_step_are_not_searched(layer):
     assert sum(train(layer, range(8, 68))) == searches() == 0
 
 
+def test_a_size_of_every_other_step_is_searched(layer):
+    until(lambda: searches() == 4, lambda: list(train(layer, [32, 36])))
+
+
 def test_validation_after_training_is_tuned(layer):
     until(lambda: searches() == 2, lambda: list(train(layer, [32] * 12)))
     with torch.no_grad():
