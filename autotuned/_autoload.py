@@ -1,5 +1,6 @@
 """Runs at the end of `import torch`, where an exception would break the import and any work would slow it."""
 
+import os
 import warnings
 
 from autotuned.base import settings
@@ -14,5 +15,9 @@ def autoload() -> None:
             from autotuned.operators.registry import OPERATORS
 
             install(OPERATORS.values())
+            if "_AUTOTUNED_BENCH" in os.environ:
+                from autotuned.bench.conductor import Conductor
+
+                Conductor()
     except Exception as error:
         warnings.warn(f"autotuned leaves PyTorch as it is: {error}", stacklevel=1)

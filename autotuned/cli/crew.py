@@ -1,10 +1,12 @@
 """A process for each device. The daemon's leases spread the problems over them, and over other commands."""
 
 import contextlib
+import math
 import os
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, Pipe, wait
@@ -18,7 +20,7 @@ from autotuned.workloads.workload import Item
 
 # A sticky error bans its candidate at once, and two crashes suspend it, so the third process gets past it.
 _MOST_FRUITLESS_STARTS = 3
-_GRACE_S = 5
+_POLL_S, _GRACE_S = 0.2, 5
 
 
 @dataclass
@@ -74,12 +76,14 @@ class Crew:
         places = ((share, problem) for share, items in enumerate(self._items) for problem in items)
         return [self._outcomes[place] for place in places if place in self._outcomes]
 
-    def run(self, on_progress: Callable[[int], None], on_remark: Callable[[str], None]) -> None:
+    def run(
+        self, on_progress: Callable[[int], None], on_remark: Callable[[str], None], deadline: float = math.inf
+    ) -> None:
         """However this is left, no process stays behind."""
         try:
             self._start([(index, name) for index, share in enumerate(self._shares) for name in share.devices], 0)
-            while self._workers:
-                for connection in wait([worker.connection for worker in self._workers.values()]):
+            while self._workers and time.monotonic() < deadline:
+                for connection in wait([worker.connection for worker in self._workers.values()], _POLL_S):
                     assert isinstance(connection, Connection)
                     self._hear(self._workers[connection], on_remark)
                     on_progress(len(self._outcomes))

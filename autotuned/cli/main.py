@@ -9,7 +9,7 @@ import click
 from autotuned.base import settings
 from autotuned.base.errors import ArgumentError, ArgumentTypeError, Error
 from autotuned.base.version import __version__
-from autotuned.cli import doctor, explain, ls, overrides, snapshots, stats, tune
+from autotuned.cli import bench, doctor, explain, ls, overrides, snapshots, stats, tune
 from autotuned.cli.output import BAD_INPUT, FAILED, INTERRUPTED, fail
 
 
@@ -33,12 +33,12 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands,
     commands=[
-        *(tune.tune, stats.stats, ls.ls, explain.explain),
+        *(bench.bench, tune.tune, stats.stats, ls.ls, explain.explain),
         *(overrides.pin, overrides.unpin, overrides.ban, overrides.unban, overrides.rm),
         *(snapshots.export, snapshots.import_, snapshots.diff, doctor.doctor),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
-    epilog="Start with `autotuned doctor`, then `autotuned tune resnet50`.",
+    epilog="Start with `autotuned doctor`, then `autotuned bench -- python train.py`.",
 )
 @click.version_option(__version__, prog_name="autotuned")
 @click.pass_context

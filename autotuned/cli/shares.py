@@ -24,7 +24,9 @@ def of_workload(items: list[Item], devices: Sequence[Device], deterministic: boo
     return [Share([device.name for device in alike], items, variables) for alike in by_model(devices) if items]
 
 
-def of_seen(seen: Iterable[tuple[Key, int]], devices: Sequence[Device], skipped: Counter[str]) -> list[Share]:
+def of_seen(
+    seen: Iterable[tuple[Key, int]], devices: Sequence[Device], skipped: Counter[str], top: int | None
+) -> list[Share]:
     """Each problem under the conditions of the job that met it, so that its record gets that job's key."""
     shares: dict[tuple[str, bool], Share] = {}
     for key, calls in seen:
@@ -35,6 +37,8 @@ def of_seen(seen: Iterable[tuple[Key, int]], devices: Sequence[Device], skipped:
             skipped[f"problems seen on {key.device} with {key.library}"] += 1
         elif not (item := _item(key, calls)):
             skipped["problems seen by another release"] += 1
+        elif top and sum(len(share.items) for share in shares.values()) >= top:
+            skipped["problems beyond --top"] += 1
         else:
             variables = {"FLAGS_cudnn_deterministic": str(key.deterministic)}
             if threads := threads_of(key.device):

@@ -1,5 +1,10 @@
 """`autotuned tune`: its options, and what they ask to have tuned."""
 
+import contextlib
+import importlib
+import math
+import time
+from collections import Counter
 from typing import Any
 
 import click
@@ -7,17 +12,35 @@ import click
 from autotuned.base import settings
 from autotuned.base.errors import Error
 from autotuned.cache.admin import Admin
-from autotuned.cli.output import json_option
+from autotuned.cache.key import Key
+from autotuned.cli.output import json_option, note
 from autotuned.cli.store import HOW_JOBS_REPORT
 from autotuned.workloads.spellings import DIRECTION_NAMES, DTYPE_NAMES
 
 # What one process of a job typically holds.
 _GPU_BATCH, _CPU_BATCH = 64, 1
+_SCRIPT_S = 300.0  # how long a script may run where no time limit is given
 
 
-@click.command(short_help="Tune models, files of problems, or what jobs have seen.")
-@click.argument("workloads", nargs=-1, metavar="WORKLOAD...")
+class _Tune(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """What follows `--` is a command to run, which click would add to the workloads."""
+        end = args.index("--") if "--" in args else len(args)
+        ctx.params["command"] = args[end + 1 :]
+        return super().parse_args(ctx, args[:end])
+
+
+@click.command(cls=_Tune, short_help="Tune a script, models, files of problems, or what jobs have seen.")
+@click.argument("workloads", nargs=-1, metavar="WORKLOAD... | -- COMMAND...")
 @click.option("--seen", is_flag=True, help="Tune what jobs met and left untuned, the most called first.")
+@click.option("--top", type=click.IntRange(min=1), metavar="N", help="With --seen or a script: the N most called.")
+@click.option(
+    "--time-limit",
+    "limit_s",
+    type=click.FloatRange(min=0, max=1e6, min_open=True),
+    metavar="SECONDS",
+    help="Stop after so long, and keep what is finished.",
+)
 @click.option(
     "--device",
     "device_names",
@@ -52,17 +75,32 @@ _GPU_BATCH, _CPU_BATCH = 64, 1
 @click.option("--dry-run", is_flag=True, help="List the problems, and tune nothing.")
 @json_option
 def tune(
-    workloads: tuple[str, ...], seen: bool, device_names: tuple[str, ...], dry_run: bool, as_json: bool, **changes: Any
+    workloads: tuple[str, ...],
+    command: list[str],
+    seen: bool,
+    top: int | None,
+    limit_s: float | None,
+    device_names: tuple[str, ...],
+    dry_run: bool,
+    as_json: bool,
+    **changes: Any,
 ) -> None:
     """Search for the fastest kernel of each problem that has none stored.
 
     A WORKLOAD is resnet50, mobilenet_v2, a file (CSV, MIOpenDriver commands or log, JSON), or - for standard input.
+    A COMMAND, such as `-- python train.py`, runs until its steps bring no new problems, and those are tuned.
     Ctrl-C keeps what is finished. Commands that run at the same time share the work.
     """
-    if not workloads and not seen:
-        raise click.UsageError("name a workload, such as resnet50 or a file, or give --seen")
+    deadline = time.monotonic() + (limit_s or math.inf)
+    if command and (workloads or seen):
+        raise click.UsageError("a script is tuned by itself; leave out the workloads and --seen")
+    if not (workloads or seen or command):
+        raise click.UsageError("give `-- python train.py`, a workload such as resnet50 or a file, or --seen")
     if not workloads and any(changes.values()):
-        raise click.UsageError("--seen tunes problems as jobs posed them; leave out the options that change problems")
+        raise click.UsageError("problems are tuned as jobs posed them; leave out the options that change problems")
+    if top and not (seen or command):
+        raise click.UsageError("--top goes with --seen or a script")
+    met = _problems_of_script(command, limit_s or _SCRIPT_S) if command else []
 
     from autotuned.base.layout import names_channels_last
     from autotuned.cli import devices, shares, tune_report
@@ -86,10 +124,32 @@ def tune(
     # Unlike a job, which goes on without the daemon, this would have nowhere to leave its results.
     if seen or not (dry_run or settings.get("AUTOTUNED_FROZEN")):
         with Admin() as admin:
-            if seen:
-                # With records in the store, nothing may be left because the jobs have tuned it all themselves.
-                if not ((untuned := admin.seen()) or workloads or dry_run or admin.status()["records"]):
-                    raise Error(f"no job has met a problem, and the store is empty; {HOW_JOBS_REPORT}")
-                work += shares.of_seen(untuned, chosen if device_names else present_devices(), workload.skipped)
+            met = admin.seen() if seen else met
+            # With records in the store, nothing may be left because the jobs have tuned it all themselves.
+            if seen and not (met or workloads or dry_run or admin.status()["records"]):
+                raise Error(f"no job has met a problem, and the store is empty; {HOW_JOBS_REPORT}")
+    if met:
+        work += shares.of_seen(met, chosen if device_names else present_devices(), workload.skipped, top)
     names = list(dict.fromkeys(name for share in work for name in share.devices)) or [chosen[0].name]
-    (tune_report.list_problems if dry_run else tune_report.run)(work, workload, names, as_json)
+    if dry_run:
+        tune_report.list_problems(work, workload, names, as_json)
+    else:
+        tune_report.run(work, workload, names, as_json, deadline)
+
+
+def _problems_of_script(command: list[str], limit_s: float) -> list[tuple[Key, int]]:
+    """Each with its calls, the most called first."""
+    from autotuned.cli.script import run_script
+
+    run, calls = run_script(command, False, limit_s), Counter[Key]()
+    for findings in run.ranks:
+        for key, count in findings.problems:
+            calls[key] += count
+    if not run.is_finished:
+        note(f"Note: {run.ending}.")
+    elif any(findings.is_cut_short for findings in run.ranks):
+        note("Note: the script was still meeting new problems when it was stopped.")
+    # As in the script, so that the libraries here are the copies that PyTorch brings, whose versions the keys hold.
+    with contextlib.suppress(ImportError):
+        importlib.import_module("torch")
+    return calls.most_common()

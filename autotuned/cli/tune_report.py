@@ -31,23 +31,24 @@ def list_problems(shares: list[Share], workload: Workload, devices: list[str], a
         print_table(("name", "problem", "count"), rows, numeric={"count"})
 
 
-def run(shares: list[Share], workload: Workload, devices: list[str], as_json: bool) -> None:
+def run(shares: list[Share], workload: Workload, devices: list[str], as_json: bool, deadline: float) -> None:
     _note_reading(_distinct(shares), workload)
     crew, began, remarks = Crew(shares), time.monotonic(), set[str]()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's way to press Ctrl-C
     interrupted = False
     try:
-        _run_with_progress(crew, devices, remarks.add)
+        _run_with_progress(crew, devices, remarks.add, deadline)
     except KeyboardInterrupt:
         interrupted = True
     outcomes = crew.outcomes()
+    left = crew.total - len(outcomes)
     tuned = [(outcome, outcome.summary) for outcome in outcomes if outcome.summary and not outcome.error]
     failed = [outcome for outcome in outcomes if outcome.error]
     searches = len({summary.id for outcome, summary in tuned if outcome.searched})
     if as_json:
         problems = [_entry(outcome, summary) for outcome, summary in tuned]
         failures = [{"problem": o.item.problem.stored_fields(), "device": o.device, "error": o.error} for o in failed]
-        ending = {"problems": problems, "failed": failures, "interrupted": interrupted}
+        ending = {"problems": problems, "failed": failures, "interrupted": interrupted, "left": left}
         output.print_json(_heading(devices, workload, searches) | ending)
     elif tuned:
         _print_winners(tuned, several_devices=len(devices) > 1)
@@ -60,6 +61,8 @@ def run(shares: list[Share], workload: Workload, devices: list[str], as_json: bo
     if interrupted:
         note(f"Interrupted after {len(tuned):,} of {crew.total:,}. Those are stored; the same command does the rest.")
         raise click.exceptions.Exit(output.INTERRUPTED)
+    if left:
+        note(f"The time limit left {left:,} of {crew.total:,}. The others are stored; the same command does the rest.")
     if failed:
         output.fail(f"{len(failed):,} of {counted(crew.total, 'problem')} could not be tuned", output.FAILED)
 
@@ -82,7 +85,7 @@ def _heading(devices: list[str], workload: Workload, searches: int) -> dict[str,
     return {"device": ",".join(devices), "searches": searches, "skipped": workload.skipped}
 
 
-def _run_with_progress(crew: Crew, devices: list[str], on_remark: Callable[[str], None]) -> None:
+def _run_with_progress(crew: Crew, devices: list[str], on_remark: Callable[[str], None], deadline: float) -> None:
     console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
     title, logged_at = f"Tuning on {', '.join(devices)}", time.monotonic()
     columns = TextColumn(title), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
@@ -102,7 +105,7 @@ def _run_with_progress(crew: Crew, devices: list[str], on_remark: Callable[[str]
         on_remark(text)
 
     with bar:
-        crew.run(show_progress, show_remark)
+        crew.run(show_progress, show_remark, deadline)
 
 
 def _entry(outcome: Outcome, summary: Summary) -> dict[str, Any]:

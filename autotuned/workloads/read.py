@@ -1,5 +1,6 @@
 """From the names on a command line to a workload. A file's content, not its name, says what it is."""
 
+import shlex
 from collections.abc import Iterable
 
 from autotuned.base.errors import ArgumentError, Error
@@ -16,13 +17,16 @@ def read_workloads(sources: Iterable[str], options: Options | None = None, model
         if source in MODELS:
             MODELS[source](workload, model_batch)
             continue
+        if source.endswith(".py"):
+            raise ArgumentError(f"{source} is a script; tune it with `autotuned tune -- python {shlex.quote(source)}`")
         name, file = ("<stdin>", 0) if source == "-" else (source, source)
         try:
             with open(file, encoding="utf-8-sig", errors="replace", closefd=source != "-") as stream:
                 _read_file(name, Lines(stream), workload)
         except OSError as error:
             raise ArgumentError(
-                f"{name}: {error.strerror}; give a file, - for standard input, or one of {', '.join(MODELS)}"
+                f"{name}: {error.strerror}; give a file, - for standard input, or one of {', '.join(MODELS)}. "
+                "For any other model, name a script that runs it: `autotuned tune -- python train.py`"
             ) from None
     return workload
 

@@ -1,0 +1,1 @@
+"""What runs inside a user's script under `autotuned bench` and `autotuned tune -- COMMAND`."""
