@@ -38,7 +38,7 @@ _USAGE = {  # in the order of GroupUsage's fields
     "tuned_calls": "Calls that ran a measured winner.",
     "searches": "Searches.",
     "search_seconds": "Time spent searching.",
-    "saved_seconds": "Device time that the winners saved.",
+    "saved_seconds": "Recorded kernel times, summed over calls: the default's less the winner's. Not a job's saving.",
 }
 
 

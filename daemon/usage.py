@@ -7,6 +7,7 @@ import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from autotuned.cache.details import DETAILS, read_details
 from autotuned.cache.entry import Damaged, checksum, pack, unpack
 from autotuned.cache.job import kept_name
 from autotuned.cache.usage import Counts
@@ -77,7 +78,9 @@ class UsageLog:
             if len(history["steps"]) > FIRST_STEPS + LATEST_STEPS:
                 del history["steps"][FIRST_STEPS]
         history.update(reports=number, updated=time.time())
-        if history["totals"]:
+        if details := read_details(rows.get(DETAILS)):
+            history["details"] = tuple(details)
+        if history["totals"] or details:
             self._dirty.add(name)
 
     def flush(self) -> None:

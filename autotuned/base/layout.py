@@ -8,7 +8,7 @@ Shape = tuple[int, ...]
 
 _NAMES = {2: ("NC", "NC"), 3: ("NCW", "NWC"), 4: ("NCHW", "NHWC"), 5: ("NCDHW", "NDHWC")}
 _IS_CHANNELS_LAST = {name: last for names in _NAMES.values() for name, last in zip(names, (False, True), strict=True)}
-_IS_CHANNELS_LAST |= {"NC": False, "NCL": False, "NLC": True}
+_IS_CHANNELS_LAST |= {"NC": False, "NCL": False, "NLC": True, "CHANNELS_FIRST": False, "CHANNELS_LAST": True}
 
 
 def ceil_div(size: int, part: int) -> int:

@@ -3,6 +3,8 @@
 import hashlib
 import os
 import socket
+import sys
+from pathlib import PurePath
 
 from autotuned.base import settings
 
@@ -23,7 +25,15 @@ def kept_name(name: str) -> str:
 def job_name() -> str:
     names = (os.environ.get(variable, "") for variable in _JOB_VARIABLES)
     scheduled = next((name for name in names if name not in ("", "none")), None)  # torchrun's default is "none"
-    return kept_name(settings.get("AUTOTUNED_JOB") or scheduled or f"{socket.gethostname()}:{_process_group()}")
+    named = settings.get("AUTOTUNED_JOB") or scheduled
+    return kept_name(named or f"{script_name()}@{socket.gethostname()}:{_process_group()}")
+
+
+def script_name() -> str:
+    """The program's file, or its package under `python -m`."""
+    path = PurePath(sys.argv[0] if sys.argv else "")
+    name = path.parent.name if path.name == "__main__.py" else path.name
+    return "python" if name in ("", "-", "-c", "-m") else kept_name(name)
 
 
 def _process_group() -> int:

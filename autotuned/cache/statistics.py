@@ -1,9 +1,11 @@
 """What the daemon has kept of jobs' usage."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from autotuned.cache.details import Details, read_details
 from autotuned.cache.usage import Counts, GroupUsage
 
 
@@ -29,6 +31,16 @@ class JobStatistics:
     processes: int = 0
     usage: Usage = field(default_factory=Usage)  # of all ranks together
     ranks: dict[int, Usage] = field(default_factory=dict)  # ascending; processes of one rank are added up
+    script: str = ""
+    step_seconds: float = 0.0  # of its slowest process; 0 if none has timed a step
+    problems: Counter[str] = field(default_factory=Counter)  # their calls, by id
+    declined: dict[tuple[str, str], None] = field(default_factory=dict)  # operators, with reasons
+
+    def add(self, details: Details) -> None:
+        self.script = self.script or details.script
+        self.step_seconds = max(self.step_seconds, details.step_seconds)
+        self.problems.update(details.problems)
+        self.declined |= dict.fromkeys(details.declined)
 
 
 def _add_rows(groups: dict[str, GroupUsage], rows: Mapping[str, Counts]) -> None:
@@ -46,4 +58,6 @@ def by_job(processes: Iterable[Mapping[str, Any]]) -> list[JobStatistics]:
         job.processes += 1
         job.usage.add(process)
         job.ranks.setdefault(process["rank"], Usage()).add(process)
+        if details := read_details(process.get("details")):
+            job.add(details)
     return sorted(jobs.values(), key=lambda job: job.updated)

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from autotuned.cache.details import DETAILS, Details
+
 MAX_SEEN = 10_000  # untuned problems that are remembered
 
 Counts = Sequence[float]  # a GroupUsage's fields, in order
@@ -17,7 +19,7 @@ class GroupUsage:
     tuned: int = 0  # calls that ran a measured winner
     searches: int = 0
     search_seconds: float = 0.0
-    saved_seconds: float = 0.0  # against the framework's kernel where it was timed, else against the heuristic
+    saved_seconds: float = 0.0  # a difference of recorded kernel times, which need not show in the job's own time
 
     @property
     def calls(self) -> int:
@@ -40,6 +42,8 @@ class GroupUsage:
 class StepUsage:
     step: int | None  # None for calls that no step followed
     groups: dict[str, GroupUsage]
+    details: Details | None = None
 
-    def rows(self) -> dict[str, Counts]:
-        return {group: usage.counts() for group, usage in self.groups.items()}
+    def rows(self) -> dict[str | bytes, Counts | Details]:
+        rows: dict[str | bytes, Counts | Details] = {group: usage.counts() for group, usage in self.groups.items()}
+        return rows | {DETAILS: self.details} if self.details else rows

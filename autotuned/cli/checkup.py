@@ -1,5 +1,6 @@
 """What `autotuned doctor` finds on this machine. It starts no daemon and creates no file."""
 
+import difflib
 import os
 import platform
 import shutil
@@ -26,6 +27,7 @@ _OPTIONAL_PACKAGES = {
     "prometheus-client": "for the daemon's --metrics-port, install autotuned[metrics]",
 }
 _LITTLE_ROOM = 100 << 20
+_LEAST_LIKENESS = 0.8  # of a variable's name to one of ours, for it to count as misspelt
 
 
 class Finding(NamedTuple):
@@ -66,9 +68,19 @@ def _settings() -> Iterator[Finding]:
             continue
         if value := os.environ.get(name):
             yield Finding("Settings", name, "ok", str(remote_name(value)))
+    yield from _misspelt_settings()
     if "FLAGS_use_autotune" not in os.environ:
         cure = "PyTorch scripts run untouched, and our operators search nothing; set it to 1"
         yield Finding("Settings", "FLAGS_use_autotune", "absent", cure)
+
+
+def _misspelt_settings() -> Iterator[Finding]:
+    known = {name.upper(): name for name in settings.SETTINGS}
+    for name in sorted(os.environ.keys() - settings.SETTINGS.keys()):
+        if close := difflib.get_close_matches(name.upper(), known, 1, _LEAST_LIKENESS):
+            yield Finding("Settings", name, "warning", f"autotuned does not read it; did you mean {known[close[0]]}?")
+        elif name.upper().startswith("AUTOTUNED_"):
+            yield Finding("Settings", name, "warning", "autotuned has no such setting")
 
 
 def _devices(kind: str) -> Iterator[Finding]:

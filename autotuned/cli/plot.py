@@ -47,7 +47,7 @@ def draw(job: JobStatistics | None, rank: int | None, path: str) -> None:
         axes.spines[["top", "right"]].set_visible(False)
 
     total, who = overall(usage), counted(len(job.ranks), "rank") if rank is None else f"rank {rank}"
-    balance = f"{duration(1e6 * total.search_seconds)} spent, {duration(1e6 * total.saved_seconds)} saved"
+    balance = f"{duration(1e6 * total.search_seconds)} spent"
     title = f"{printable(job.name):.70}, {who}\n{counted(total.searches, 'search', 'searches')}, {balance}"
     rates.set_title(title, loc="left", parse_math=False)
     try:

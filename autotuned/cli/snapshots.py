@@ -33,6 +33,7 @@ def export(file: str, as_json: bool) -> None:
         records = admin.export(file)
         if untuned := len(admin.seen()):
             note(f"Jobs have met {counted(untuned, 'problem')} with no record; `autotuned tune --seen` adds those.")
+            note("Without them, a job in frozen mode can raise CacheMiss when it meets one.")
     if as_json:
         print_json({"file": file, "records": records, "bytes": os.path.getsize(file)})
     else:

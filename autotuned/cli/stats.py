@@ -8,21 +8,20 @@ from typing import Any
 import click
 
 from autotuned.base.errors import ArgumentError
-from autotuned.cache.job import kept_name
 from autotuned.cache.statistics import JobStatistics, Usage
 from autotuned.cache.usage import GroupUsage
+from autotuned.cli.jobs import jobs_called
 from autotuned.cli.output import counted, duration, json_option, note, print_json, say
 from autotuned.cli.rates import by_step, hit_rate, overall, tuned_rate
 from autotuned.cli.store import open_store
 from autotuned.cli.table import print_table
 
-_COLUMNS = ("tuned", "hit", "calls", "searches", "spent", "saved")
+_COLUMNS = ("tuned", "hit", "calls", "searches", "spent")
 _BAR_CELLS = 20
-_MOST_SINGLE_STEPS = 40
 
 
 @click.command(short_help="Show jobs' tuned and hit rates, step by step.")
-@click.option("--job", "name", metavar="NAME", help="Only this job.")
+@click.option("--job", "name", metavar="NAME", help="Only jobs whose name or script begins with this.")
 @click.option("--rank", type=click.IntRange(min=0), metavar="N", help="Show this rank's steps, not all ranks' sum.")
 @click.option("--plot", metavar="FILE", help="Also draw the steps into a .png, .svg or .pdf file.")
 @json_option
@@ -32,9 +31,7 @@ def stats(name: str | None, rank: int | None, plot: str | None, as_json: bool) -
     A call is a hit when there was a choice for it already, and tuned when it ran a measured winner.
     """
     with open_store() as admin:
-        jobs = [job for job in admin.statistics() if name is None or kept_name(name) == job.name]
-    if name is not None and not jobs:
-        raise ArgumentError(f"no job is called {name!r}; `autotuned stats` lists them")
+        jobs = admin.statistics() if name is None else jobs_called(admin, name)
     # Of the jobs that have most to show, the one that reported last.
     latest = max(reversed(jobs), key=lambda job: (bool(job.usage.steps), overall(job.usage).calls > 0), default=None)
     if latest and rank is not None and rank not in latest.ranks:
@@ -67,6 +64,7 @@ def _usage_json(usage: Usage) -> dict[str, Any]:
 
 def _job_json(job: JobStatistics) -> dict[str, Any]:
     facts = {"job": job.name, "started": job.started, "updated": job.updated, "processes": job.processes}
+    facts |= {"script": job.script or None, "step_seconds": job.step_seconds or None}
     ranks = [{"rank": rank, **_usage_json(usage)} for rank, usage in job.ranks.items()]
     return facts | _usage_json(job.usage) | {"ranks": ranks}
 
@@ -78,19 +76,24 @@ def _percent(rate: float) -> str:
 
 def _cells(counts: GroupUsage) -> list[str]:
     rates = [_percent(rate(counts)) if counts.calls else "-" for rate in (tuned_rate, hit_rate)]
-    seconds = (duration(1e6 * value) if value else "-" for value in (counts.search_seconds, counts.saved_seconds))
-    return [*rates, f"{counts.calls:,}", f"{counts.searches:,}", *seconds]
+    return [*rates, f"{counts.calls:,}", f"{counts.searches:,}", duration(1e6 * counts.search_seconds or None) or "-"]
 
 
 def _print_jobs(jobs: list[JobStatistics]) -> None:
     rows = [
         [
-            *(job.name, time.strftime("%m-%d %H:%M", time.localtime(job.updated)), str(len(job.ranks))),
-            *(f"{max(job.usage.steps, default=-1) + 1:,}", *_cells(overall(job.usage))),
+            *(job.name, "" if job.script in job.name else job.script),
+            *(time.strftime("%m-%d %H:%M", time.localtime(job.updated)), str(len(job.ranks))),
+            *(
+                f"{max(job.usage.steps, default=-1) + 1:,}",
+                duration(1e6 * job.step_seconds or None),
+                *_cells(overall(job.usage)),
+            ),
         ]
         for job in jobs
     ]
-    print_table(("job", "updated", "ranks", "steps", *_COLUMNS), rows, numeric=("ranks", "steps", *_COLUMNS))
+    numeric = "ranks", "steps", "step time", *_COLUMNS
+    print_table(("job", "script", "updated", *numeric), rows, numeric)
 
 
 def _print_details(job: JobStatistics, rank: int | None) -> None:
@@ -112,12 +115,11 @@ def _bar(counts: GroupUsage) -> str:
 
 
 def _step_rows(steps: dict[int, GroupUsage]) -> list[list[str]]:
-    """In a long job, neighbouring steps that look alike share a row."""
+    """Neighbouring steps that look alike share a row."""
 
     def likeness(numbered: tuple[int, int]) -> object:
         index, step = numbered
-        alone = len(steps) <= _MOST_SINGLE_STEPS or steps[step].searches
-        return step if alone else (step - index, _bar(steps[step]))
+        return step if steps[step].searches else (step - index, _bar(steps[step]))
 
     rows = []
     for _, alike in itertools.groupby(enumerate(steps), likeness):

@@ -6,8 +6,11 @@ from typing import Any
 
 from autotuned.cache.key import Key
 from autotuned.cache.record import Record, Stored, Trial
+from autotuned.cli.output import ratio
 from autotuned.search.choice import rank
 from autotuned.search.limits import workspace_limit
+
+GAIN_COLUMNS = "vs PyTorch", "vs heuristic"
 
 
 @dataclass
@@ -32,6 +35,13 @@ class Summary:
         from autotuned.operators.registry import caption
 
         return caption(self.group, self.problem) + " deterministic" * self.deterministic
+
+    @property
+    def gains(self) -> tuple[str, str]:
+        """For GAIN_COLUMNS: against PyTorch's kernel where it was timed, since that is what would otherwise run."""
+        return ratio(self.framework_us, self.time_us), "" if self.framework_us else ratio(
+            self.heuristic_us, self.time_us
+        )
 
 
 def record_of(stored: Stored) -> Record:

@@ -13,6 +13,7 @@ from autotuned.base import settings
 from autotuned.base.errors import Error
 from autotuned.cache.admin import Admin
 from autotuned.cache.key import Key
+from autotuned.cli.jobs import latest_job_called
 from autotuned.cli.output import json_option, note
 from autotuned.cli.store import HOW_JOBS_REPORT
 from autotuned.workloads.spellings import DIRECTION_NAMES, DTYPE_NAMES
@@ -33,6 +34,7 @@ class _Tune(click.Command):
 @click.command(cls=_Tune, short_help="Tune a script, models, files of problems, or what jobs have seen.")
 @click.argument("workloads", nargs=-1, metavar="WORKLOAD... | -- COMMAND...")
 @click.option("--seen", is_flag=True, help="Tune what jobs met and left untuned, the most called first.")
+@click.option("--job", metavar="NAME", help="With --seen: only what this job met. A prefix is enough.")
 @click.option("--top", type=click.IntRange(min=1), metavar="N", help="With --seen or a script: the N most called.")
 @click.option(
     "--time-limit",
@@ -60,7 +62,7 @@ class _Tune(click.Command):
     metavar="T",
     help="float32, float16, bfloat16 or float64.",
 )
-@click.option("--layout", metavar="L", help="NCHW for channels first, NHWC for channels last.")
+@click.option("--layout", metavar="L", help="channels_first or channels_last, also called NCHW and NHWC.")
 @click.option(
     "--direction",
     "directions",
@@ -78,6 +80,7 @@ def tune(
     workloads: tuple[str, ...],
     command: list[str],
     seen: bool,
+    job: str | None,
     top: int | None,
     limit_s: float | None,
     device_names: tuple[str, ...],
@@ -95,9 +98,11 @@ def tune(
     if command and (workloads or seen):
         raise click.UsageError("a script is tuned by itself; leave out the workloads and --seen")
     if not (workloads or seen or command):
-        raise click.UsageError("give `-- python train.py`, a workload such as resnet50 or a file, or --seen")
+        raise click.UsageError("name a workload, such as resnet50 or a file, or give `-- python train.py` or --seen")
     if not workloads and any(changes.values()):
         raise click.UsageError("problems are tuned as jobs posed them; leave out the options that change problems")
+    if job is not None and not seen:
+        raise click.UsageError("--job goes with --seen")
     if top and not (seen or command):
         raise click.UsageError("--top goes with --seen or a script")
     met = _problems_of_script(command, limit_s or _SCRIPT_S) if command else []
@@ -124,7 +129,7 @@ def tune(
     # Unlike a job, which goes on without the daemon, this would have nowhere to leave its results.
     if seen or not (dry_run or settings.get("AUTOTUNED_FROZEN")):
         with Admin() as admin:
-            met = admin.seen() if seen else met
+            met = _seen(admin, job) if seen else met
             # With records in the store, nothing may be left because the jobs have tuned it all themselves.
             if seen and not (met or workloads or dry_run or admin.status()["records"]):
                 raise Error(f"no job has met a problem, and the store is empty; {HOW_JOBS_REPORT}")
@@ -135,6 +140,13 @@ def tune(
         tune_report.list_problems(work, workload, names, as_json)
     else:
         tune_report.run(work, workload, names, as_json, deadline)
+
+
+def _seen(admin: Admin, job: str | None) -> list[tuple[Key, int]]:
+    if job is None:
+        return admin.seen()
+    calls, untuned = latest_job_called(admin, job).problems, {key.id: key for key, _ in admin.seen()}
+    return [(untuned[id], count) for id, count in calls.most_common() if id in untuned]
 
 
 def _problems_of_script(command: list[str], limit_s: float) -> list[tuple[Key, int]]:

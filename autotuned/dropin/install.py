@@ -34,15 +34,17 @@ _switch_before: bool | None = None
 _kernels: list[Kernel] = []
 
 
-def enable(operators: Iterable[Operator], search: bool) -> None:
-    """Take over the operators that we tune, and set the switch to `search`. Without it, stored winners still run."""
+def enable(operators: Iterable[Operator], search: bool) -> contextlib.ExitStack:
+    """Take over the operators that we tune, and set the switch to `search`. Closing the result undoes just that."""
     global _switch_before
-    search = validate.boolean("search", search)
+    search, undo = validate.boolean("search", search), contextlib.ExitStack()
     with _lock:
+        undo.callback(functools.partial(set_flags, {_SWITCH: settings.get(_SWITCH)}) if _installed else disable)
         install(operators)
         if _switch_before is None:
             _switch_before = settings.get(_SWITCH)
         set_flags({_SWITCH: search})
+    return undo
 
 
 def disable() -> None:

@@ -17,6 +17,7 @@ from autotuned.dropin.platform import GPU, C, Platform, is_watched
 from autotuned.dropin.route import CallRoute
 from autotuned.dropin.signatures import Settings
 from autotuned.dropin.translation import AtenKernel, Declined, Translation
+from autotuned.runtime import declined
 from autotuned.runtime.payoff import Recurrence
 from autotuned.runtime.process import SIGHTINGS, TABLE, process
 
@@ -91,6 +92,7 @@ class Kernel:
             if "allocate" in str(reason):  # PyTorch's only sign that the host is out of memory
                 return None
             _log.debug("a call of %s is left to PyTorch: %s", self.aten.name, reason)
+            declined.note(self.aten.name, reason)
         if TABLE.epoch == epoch:
             TABLE.remember(signature, route)
         return route

@@ -11,6 +11,7 @@ from autotuned.runtime.process import process
 
 # Since the last step, so that several optimizers make one step. The native hook sets it too.
 forward_has_run = ctypes.c_int(0)
+has_trained = False  # whether any optimizer has taken a step
 
 
 def in_backward() -> bool:
@@ -22,6 +23,8 @@ def count_optimizer_steps() -> RemovableHandle:
 
 
 def _after_optimizer_step(*_: object) -> None:
+    global has_trained
+    has_trained = True
     if forward_has_run.value and not in_backward():
         forward_has_run.value = 0
         if (started := process.if_made()) and not started.program_steps:

@@ -1,9 +1,14 @@
 """The one line at exit."""
 
 import logging
+import multiprocessing
 import sys
 
-from autotuned.runtime import payoff, window
+import torch
+
+from autotuned.base import settings
+from autotuned.dropin import optimizer_steps
+from autotuned.runtime import declined, payoff, window
 from autotuned.runtime.process import process
 
 # A job that searches nothing by itself may be a run for `tune --seen`, which needs all of its problems.
@@ -11,17 +16,36 @@ _CATCH_UP_S, _LEAST_CATCH_UP_S = 3.0, 0.1
 
 
 def print_summary() -> None:
+    line = _what_was_tuned() or _why_nothing_was()
+    settings.apply_log_level()
+    if line and logging.getLogger("autotuned").isEnabledFor(logging.WARNING):
+        sys.stderr.write(f"autotuned: {line}\n")  # in one write, so that the lines of several ranks don't mix
+
+
+def _what_was_tuned() -> str | None:
     if not (started := process.if_made()):
-        return
+        return None
     searches = window.switch_is_on() and not any(state.ignores_winners for state in started.problems.all())
     spare_s = max(_LEAST_CATCH_UP_S, payoff.SHARE_FOR_UNSTEADY * started.scheduler.job_s)
     started.catch_up(min(spare_s, _CATCH_UP_S) if searches else _CATCH_UP_S)
-    states = started.problems.all()
-    if not states or not logging.getLogger("autotuned").isEnabledFor(logging.WARNING):
-        return
+    if not (states := started.problems.all()):
+        return None
     total, tuned = started.ledger.total(), sum(bool(state.ranked()) for state in states)
     searched = (
         f"{total.searches} searched here in {total.search_seconds:.1f} s" if total.searches else "none searched here"
     )
-    # In one write, so that the lines of several ranks don't mix.
-    sys.stderr.write(f"autotuned: {tuned} of {len(states)} problems tuned ({searched})\n")
+    pace = f"; the last steps took {1e3 * step_s:,.1f} ms each" if (step_s := started.ledger.step_seconds()) else ""
+    return f"{tuned} of {len(states)} problems tuned ({searched}){pace}"
+
+
+def _why_nothing_was() -> str | None:
+    """Nothing is said by a process that merely imports PyTorch, such as a launcher or a worker."""
+    if not window.switch_is_on() or multiprocessing.parent_process():
+        return None
+    if declined.reasons:
+        operator, reason = next(iter(declined.reasons))
+        return f"nothing was tuned, since every call was left to PyTorch ({operator}: {reason})"
+    has_worked = optimizer_steps.has_trained or torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
+    if has_worked and not process.if_made():
+        return "nothing was tuned, since the job ran no operator that autotuned takes"
+    return None

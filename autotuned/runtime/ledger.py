@@ -1,12 +1,14 @@
 """This process's counts, in all and step by step."""
 
 import operator
+import time
 from collections import Counter, defaultdict, deque
 
 from autotuned._native.table import Counters
 from autotuned.cache.usage import GroupUsage, StepUsage
 
 _STEPS_REMEMBERED = 1000
+_STEPS_TIMED = 100
 
 
 def _sum(groups: dict[str, GroupUsage]) -> GroupUsage:
@@ -22,6 +24,7 @@ class Ledger:
         self.step_id = -1  # of the last iteration that has ended
         self.counters: defaultdict[str, Counters] = defaultdict(Counters)
         self.step_hit_rates: deque[float] = deque(maxlen=_STEPS_REMEMBERED)
+        self._step_ends = deque[float](maxlen=_STEPS_TIMED + 1)  # since the last search
         self._last_step: dict[str, GroupUsage] = {}
         self._searches = Counter[str]()
         self._search_seconds: defaultdict[str, float] = defaultdict(float)
@@ -30,6 +33,12 @@ class Ledger:
     def add_search(self, group: str, seconds: float, finished: bool) -> None:
         self._searches[group] += finished
         self._search_seconds[group] += seconds
+        self._step_ends.clear()
+
+    def step_seconds(self) -> float:
+        """The mean of the latest steps since a search, by the host's clock; 0 if there has been none."""
+        ends = list(self._step_ends)
+        return (ends[-1] - ends[0]) / (len(ends) - 1) if len(ends) > 1 else 0.0
 
     def _totals(self) -> dict[str, tuple[int, int, int, int, float, float]]:
         return {
@@ -62,6 +71,7 @@ class Ledger:
 
     def close_step(self) -> StepUsage:
         self.step_id += 1
+        self._step_ends.append(time.monotonic())
         self._last_step = groups = self.close_stretch().groups
         # Only these two sums, since every step pays for them.
         hits = sum(usage.hits for usage in groups.values())

@@ -1,20 +1,27 @@
 """What this process tells the daemon: its counts step by step, and the problems that it left untuned."""
 
+import dataclasses
+import heapq
 import math
 import time
+from collections import Counter
 
+from autotuned.cache.details import MOST_PROBLEMS, Details
+from autotuned.cache.job import script_name
+from autotuned.runtime import declined
 from autotuned.runtime.ledger import Ledger
 from autotuned.runtime.problems import Problems
 from autotuned.runtime.state import ProblemState
 
 _REPORT_INTERVAL_S = 0.25
 _SEEN_INTERVAL_S = 5.0
+_DETAILS_INTERVAL_S = 10.0
 
 
 class Reporter:
     def __init__(self, problems: Problems, ledger: Ledger) -> None:
         self._problems, self._ledger = problems, ledger
-        self._reported_at = self._seen_at = -math.inf
+        self._reported_at = self._seen_at = self._detailed_at = -math.inf
         self._untuned: dict[ProblemState, None] = {}
 
     def end_step(self, may_defer: bool) -> None:
@@ -25,6 +32,8 @@ class Reporter:
             client.defer(usage)
         else:
             self._reported_at = now
+            if now > self._detailed_at + _DETAILS_INTERVAL_S:
+                self._detailed_at, usage = now, dataclasses.replace(usage, details=self._details())
             self._problems.take_news(client.report(usage))
 
     def note_untuned(self, state: ProblemState) -> None:
@@ -46,5 +55,14 @@ class Reporter:
 
     def close(self) -> None:
         self.hand_in(*(state for state in self._problems.all() if state.reported_calls))
-        if (usage := self._ledger.close_stretch()).groups:
+        usage = dataclasses.replace(self._ledger.close_stretch(), details=self._details())
+        if usage.groups or usage.details:
             self._problems.client.report(usage)
+
+    def _details(self) -> Details | None:
+        states, calls = heapq.nlargest(MOST_PROBLEMS, self._problems.all(), lambda state: state.calls), Counter[str]()
+        for state in states:
+            calls[state.subject.key.id] += state.calls
+        if not (calls or declined.reasons):
+            return None
+        return Details(script_name(), self._ledger.step_seconds(), dict(calls), tuple(declined.reasons))

@@ -1,9 +1,11 @@
 """Which candidate to run: a pure function of the record, the limits, pins and bans, so that all ranks agree."""
 
+import re
 from collections.abc import Collection, Iterable
 
 from autotuned.cache.record import UNLIMITED, Record, Stored, Trial
 
+_VERSION = re.compile(r"(?:(?<=^torch)\.|\.v)\d[^/]*")  # as in onednn.v1 and torch.2.13.0
 _LEAST_NOISE = 0.01
 _MOST_NOISE = 0.02
 # What it takes to replace the stock kernel: a share of its time on the device, or of its time on the host.
@@ -17,8 +19,9 @@ def noise_us(trial: Trial) -> float:
 
 
 def is_banned(name: str, bans: Collection[str]) -> bool:
-    """A ban names a candidate or a whole family, and also holds where a rewrite wraps it."""
-    return bool(bans) and any(f"/{ban}/" in f"/{name}/" for ban in bans)
+    """A ban names a candidate or a whole family, with or without its version, and holds where a rewrite wraps it."""
+    spellings = (f"/{name}/", f"/{_VERSION.sub('', name)}/") if bans else ()
+    return any(f"/{ban}/" in spelling for spelling in spellings for ban in bans)
 
 
 def rank(stored: Stored, workspace_limit: int = UNLIMITED, families: Collection[str] | None = None) -> list[Trial]:

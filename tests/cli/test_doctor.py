@@ -38,3 +38,12 @@ def test_an_old_miopen_is_told_what_it_lacks(tmp_path_factory, monkeypatch):
     rocm.select(monkeypatch, rocm.compiled(tmp_path_factory, old_release=True))
     status, detail = by_name(report("doctor"))["MIOpen tuning policy"]
     assert (status, "miopenSetTuningPolicy" in detail) == ("warning", True)
+
+
+def test_a_misspelt_variable_is_noticed():
+    found = by_name(
+        report("doctor", FLAGS_USE_AUTOTUNE="1", AUTOTUNE_DIR="x", AUTOTUNED_COLOUR="1", FLAGS_use_cinn="1")
+    )
+    assert found["FLAGS_USE_AUTOTUNE"] == ("warning", "autotuned does not read it; did you mean FLAGS_use_autotune?")
+    assert "did you mean AUTOTUNED_DIR?" in found["AUTOTUNE_DIR"][1]
+    assert (found["AUTOTUNED_COLOUR"][0], "FLAGS_use_cinn" in found) == ("warning", False)

@@ -25,8 +25,8 @@ def test_an_ended_job_shows_by_rank_and_step():
     assert [step["hit_rate"] for step in job["ranks"][0]["steps"]] == own[0]["step_hit_rates"]
     assert [step["tuned_rate"] for step in job["steps"]] == [0.5, 0.5, 1, 1]
 
-    bars = [line.split()[:2] for line in run("stats", "--rank", 0).stdout.splitlines()[-4:]]
-    assert bars == [["0", "·" * 20], ["1", "▒" * 20], ["2", "█" * 20], ["3", "█" * 20]]
+    bars = [line.split()[:2] for line in run("stats", "--rank", 0).stdout.splitlines()[-3:]]
+    assert bars == [["0", "·" * 20], ["1", "▒" * 20], ["2-3", "█" * 20]]
     assert "it has 0, 1" in refusal("stats", "--rank", 5)
     assert "no job is called 'other'" in refusal("stats", "--job", "other")
 

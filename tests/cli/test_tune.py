@@ -198,3 +198,8 @@ def test_a_layer_norm_keeps_its_rows_and_a_near_miss_of_its_group_gets_a_hint(tm
     found = report("tune", path, "--dry-run", "--batch", 3)
     assert [entry["problem"]["input"] for entry in found["problems"]] == [[8, 256]]
     assert found["skipped"] == {"problems of tunable functions (the operator's group is aten::layer_norm)": 1}
+
+
+def test_a_layout_may_be_named_as_pytorch_names_it():
+    named, lettered = (report("tune", "resnet50", "--dry-run", "--layout", name) for name in ("channels_last", "NHWC"))
+    assert named == lettered

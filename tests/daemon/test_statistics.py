@@ -69,4 +69,4 @@ def test_ranks_in_sessions_of_their_own_are_one_job_under_torchrun():
         )
         for _ in range(2)
     }
-    assert names == {f"{socket.gethostname()}:{os.getpgrp()}\n"}
+    assert names == {f"python@{socket.gethostname()}:{os.getpgrp()}\n"}

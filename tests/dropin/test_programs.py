@@ -22,7 +22,7 @@ for _ in range(3):
     optimizer.step()
 print(hashlib.sha256(b"".join(p.numpy(force=True).tobytes() for p in model.parameters())).hexdigest())
 """
-SUMMARY = r"autotuned: (\d+) of (\d+) problems tuned \((\w+) searched here.*\)"
+SUMMARY = r"autotuned: (\d+) of (\d+) problems tuned \((\w+) searched here.*\)(?:; the last steps took .* ms each)?"
 EVERY_PROBLEM = {"FLAGS_use_autotune": "1", "AUTOTUNED_TUNING_RANGE": "0,10"}
 
 
@@ -130,3 +130,22 @@ at.conv(torch.ones(1, 1, 4), torch.ones(1, 1, 3))
 print(at.autotune_status()["searches"])
 """
     assert python("-c", program).stdout == "1\n"
+
+
+def test_a_with_block_ends_the_drop_in_and_a_job_with_nothing_to_tune_is_told():
+    program = """
+import torch, autotuned as at, autotuned.torch
+def state():
+    taken = torch._C._dispatch_has_kernel_for_dispatch_key("aten::convolution", "CPU")
+    print(taken, at.get_flags("FLAGS_use_autotune")["FLAGS_use_autotune"])
+with autotuned.torch.enable():
+    with autotuned.torch.enable(search=False):
+        state()
+    state()
+state()
+autotuned.torch.enable()
+torch.optim.SGD(torch.nn.Linear(2, 2).parameters()).step()
+"""
+    ended = python("-c", program)
+    assert ended.stdout.splitlines() == ["True False", "True True", "False False"]
+    assert ended.stderr == "autotuned: nothing was tuned, since the job ran no operator that autotuned takes\n"
