@@ -126,10 +126,11 @@ class Hook:
             )
             registration.remove()
             self._library.take_over(registration.number)
+        # Python signs calls in its own way, so what it has seen tells the hook nothing. That holds only the first time.
+        if not self._counters:
+            SIGHTINGS.forgive()
         if started := process.if_made():
             self.follow(started)
-        # Python signs calls in its own way, so what it has seen tells the hook nothing.
-        SIGHTINGS.forgive()
 
 
 def _load(path: str) -> Any:
