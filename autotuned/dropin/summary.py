@@ -9,10 +9,12 @@ import torch
 from autotuned.base import settings
 from autotuned.dropin import optimizer_steps
 from autotuned.runtime import declined, payoff, window
-from autotuned.runtime.process import process
+from autotuned.runtime.process import SIGHTINGS, process
 
-# A job that searches nothing by itself may be a run for `tune --seen`, which needs all of its problems.
+# The job may be a run for `tune --seen`, which needs all of its problems. But one that could search, and has met more
+# calls than any one model makes, has ever new sizes, and must not be held up for them.
 _CATCH_UP_S, _LEAST_CATCH_UP_S = 3.0, 0.1
+_MOST_CALLS_OF_A_MODEL = 500
 
 
 def print_summary() -> None:
@@ -27,10 +29,11 @@ def _what_was_tuned() -> str | None:
         return None
     searches = window.switch_is_on() and not any(state.ignores_winners for state in started.problems.all())
     spare_s = max(_LEAST_CATCH_UP_S, payoff.SHARE_FOR_UNSTEADY * started.scheduler.job_s)
-    started.catch_up(min(spare_s, _CATCH_UP_S) if searches else _CATCH_UP_S)
+    is_hurried = searches and len(SIGHTINGS.unplanned()) > _MOST_CALLS_OF_A_MODEL
+    started.catch_up(min(spare_s, _CATCH_UP_S) if is_hurried else _CATCH_UP_S)
     if not (states := started.problems.all()):
         return None
-    total, tuned = started.ledger.total(), sum(bool(state.ranked()) for state in states)
+    total, tuned = started.ledger.total(), sum(bool(state.ranked()) and not state.ignores_winners for state in states)
     searched = (
         f"{total.searches} searched here in {total.search_seconds:.1f} s" if total.searches else "none searched here"
     )
