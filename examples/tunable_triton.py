@@ -20,7 +20,6 @@ def add_scaled_kernel(x, y, factor, count, BLOCK: tl.constexpr):
     group="add_scaled",
     configs=[{"block": block, "warps": warps} for block in (128, 1024, 4096) for warps in (2, 8)],
     key=lambda x, y, factor: x.numel(),
-    mutates=("y",),
 )
 def add_scaled(x: torch.Tensor, y: torch.Tensor, factor: float, *, block: int, warps: int) -> None:
     add_scaled_kernel[(triton.cdiv(x.numel(), block),)](x, y, factor, x.numel(), BLOCK=block, num_warps=warps)

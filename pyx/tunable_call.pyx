@@ -2,14 +2,18 @@
 
 
 cdef class TunableCall:
-    """A subclass supplies `resolve`, the slow path, and `device_getter`, which tells arrays from other arguments."""
+    """A subclass supplies `resolve`, the slow path, and `device_getter`, which tells arrays from other arguments.
 
-    cdef object key, table, is_repeatable
+    With `valid` it also supplies `configs`, by name, and `runner_up`, for a call on which the choice is refused.
+    """
+
+    cdef object key, valid, table, is_repeatable
     cdef dict getters
     cdef readonly dict settled  # signature: (slot, its version, the table's epoch)
 
-    def __init__(self, key, table, is_repeatable):
-        self.key, self.table, self.is_repeatable, self.getters, self.settled = key, table, is_repeatable, {}, {}
+    def __init__(self, key, valid, table, is_repeatable):
+        self.key, self.valid, self.table, self.is_repeatable = key, valid, table, is_repeatable
+        self.getters, self.settled = {}, {}
 
     def __call__(self, *args, **kwargs):
         cdef list parts = [self.key(*args, **kwargs)]
@@ -26,6 +30,8 @@ cdef class TunableCall:
             slot, version, epoch = <tuple>known
             if slot.version == version and self.table.epoch == epoch:
                 running = slot.running
+                if self.valid is not None and not self.valid(*args, **kwargs, **self.configs[running.name]):
+                    running = self.runner_up(slot, args, kwargs)
                 slot.count(running, True)
                 return running.run(*args, **kwargs)
         return self.resolve(signature, parts[0], args, kwargs)(*args, **kwargs)

@@ -5,9 +5,9 @@ import inspect
 import math
 import types
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from inspect import Parameter
 from typing import Any
 
+from autotuned._native.table import Running
 from autotuned._native.tunable_call import TunableCall
 from autotuned.base import validate
 from autotuned.base.caching import cached_property
@@ -20,7 +20,7 @@ from autotuned.runtime.process import TABLE, process
 from autotuned.runtime.repeatability import is_repeatable
 from autotuned.runtime.tensors.frameworks import framework_of
 from autotuned.runtime.tensors.view import device_name
-from autotuned.tunables.arguments import Arguments, dtype_of, is_array
+from autotuned.tunables.arguments import Call, dtype_of, is_array
 from autotuned.tunables.search import FAMILY
 from autotuned.tunables.subject import FunctionSubject
 
@@ -46,21 +46,19 @@ def tunable(
     The first valid config is the default: it runs until there is a winner, and the others must agree with it.
     `key` takes a call's arguments and returns what decides the speed, by default the arrays' shapes.
     `valid` takes a call's arguments and a config, as the function does.
-    `mutates` gives the names or positions of the arrays that the function writes to.
+    `mutates` need not be given: trials run on copies of all arrays, which show what the function writes to.
     """
     if not isinstance(group, str) or not group or group in OPERATORS:
         raise ArgumentError(f"group is {group!r}; give the function a name other than {', '.join(OPERATORS)}")
     for name, given in (("key", key), ("valid", valid)):
         if given is not None and not callable(given):
             raise ArgumentTypeError(f"{name} is {given!r}; pass a function of the call's arguments")
-    for name, listed in (("configs", configs), ("mutates", [] if isinstance(mutates, int) else mutates)):
-        if not isinstance(listed, Iterable):
-            raise ArgumentTypeError(f"{name} is {listed!r}; pass a list")
+    if not isinstance(configs, Iterable):
+        raise ArgumentTypeError(f"configs is {configs!r}; pass a list")
     if time_limit_s is not None and not validate.real("time_limit_s", time_limit_s) > 0:
         raise ArgumentError(f"time_limit_s is {time_limit_s}; pass a positive number of seconds, or None")
     named, group = _named(configs), identity.key_part("group", group)
-    changed = [mutates] if isinstance(mutates, str | int) else list(mutates)
-    return lambda function: Tunable(function, group, named, key or _shapes, version, valid, changed, time_limit_s)
+    return lambda function: Tunable(function, group, named, key or _shapes, version, valid, time_limit_s)
 
 
 def _named(configs: Iterable[Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
@@ -81,29 +79,6 @@ def _named(configs: Iterable[Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
     return named
 
 
-def _places(function: Callable[..., Any], mutates: Iterable[str | int]) -> frozenset[str | int]:
-    """Each mutated argument by name and by position, since a call may pass it either way."""
-    parameters = inspect.signature(function).parameters
-    kinds = {parameter.kind for parameter in parameters.values()}
-    names = [name for name, p in parameters.items() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-    more_positions, more_names = Parameter.VAR_POSITIONAL in kinds, Parameter.VAR_KEYWORD in kinds
-    positional = [name for name in names if not (more_positions and parameters[name].kind == Parameter.KEYWORD_ONLY)]
-    places: set[str | int] = set()
-    for wanted in mutates:
-        if found := next((pair for pair in enumerate(positional) if wanted in pair), None):
-            places.update(found)
-        elif (isinstance(wanted, int) and wanted >= 0 and more_positions) or (
-            isinstance(wanted, str) and (wanted in names or (more_names and wanted not in parameters))
-        ):
-            places.add(wanted)
-        else:
-            raise ArgumentError(
-                f"mutates has {wanted!r}, which is no single argument of {function.__name__}({', '.join(parameters)}); "
-                "give each array's own name or position"
-            )
-    return frozenset(places)
-
-
 class Tunable(TunableCall):
     def __init__(
         self,
@@ -113,18 +88,20 @@ class Tunable(TunableCall):
         key: Callable[..., Any],
         version: Any,
         valid: Callable[..., bool] | None,
-        mutates: Iterable[str | int],
         time_limit_s: float | None,
     ) -> None:
         if not inspect.isfunction(inspect.unwrap(function)):
             raise ArgumentTypeError(f"tunable decorates a Python function, not a {type(function).__name__}; wrap it")
-        super().__init__(key, TABLE, is_repeatable)
+        super().__init__(key, valid, TABLE, is_repeatable)
         functools.update_wrapper(self, function)
+        self.configs = configs
         self.variants = {name: functools.partial(function, **config) for name, config in configs.items()}
         self.time_limit_s = time_limit_s
         self._tuned_names = frozenset().union(*configs.values())
         self._function, self._group, self._valid = function, group, valid
-        self._version, self._mutates = identity.storable("version", version), _places(function, mutates)
+        self._version = identity.storable("version", version)
+        # Functions of one source share their records, though values that they captured may make them differ.
+        self.captures = any(getattr(function, name, True) for name in ("__closure__", "__defaults__", "__kwdefaults__"))
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -141,18 +118,17 @@ class Tunable(TunableCall):
     def device_getter(self, kind: type) -> Callable[[Any], Hashable] | None:
         return framework_of(kind).device_getter() if hasattr(kind, "__dlpack__") and hasattr(kind, "dtype") else None
 
-    def is_valid(self, name: str, call: Arguments) -> bool:
-        return self._valid is None or self._valid(*call.args, **call.kwargs, **self.variants[name].keywords)
+    def is_valid(self, name: str, call: Call) -> bool:
+        return self._valid is None or self._valid(*call.args, **call.kwargs, **self.configs[name])
 
     def resolve(self, signature: Hashable, key: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if given := self._tuned_names.intersection(kwargs):
             raise ArgumentTypeError(f"{min(given)} is set by the configs; leave it out of the call")
-        call, epoch = Arguments(args, kwargs, self._mutates), TABLE.epoch
+        call, epoch = Call(self._function, args, kwargs), TABLE.epoch
         state = process().problems.state(self._subject(identity.key_part("the key", key), call))
         subject = state.subject
         assert isinstance(subject, FunctionSubject)
-        subject.current.call = call
-        try:
+        with subject.calling(call):
             hit, settled = process().attend(state)
             # A search that was only short of memory is put off, and the default runs meanwhile.
             if (failure := state.failure) and state.retry_at == math.inf and not state.stored.record:
@@ -162,14 +138,19 @@ class Tunable(TunableCall):
                 running = state.choose()
                 if len(self.settled) >= TABLE.capacity:
                     self.settled.clear()
-                if settled and signature is not None:
+                if settled and state.is_chosen and signature is not None:
                     self.settled[signature] = state, state.version, epoch
-        finally:
-            subject.current.call = None
+        # The choice is also put off when `valid` refuses a winner that has yet to be checked.
+        if self._valid and not (state.is_chosen and self.is_valid(running.name, call)):
+            running = self.runner_up(state, args, kwargs)
         state.count(running, hit)
         return running.run
 
-    def _subject(self, key: Any, call: Arguments) -> FunctionSubject:
+    def runner_up(self, state: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Running:
+        subject: FunctionSubject = state.subject
+        return subject.runner_up(state, Call(self._function, args, kwargs))
+
+    def _subject(self, key: Any, call: Call) -> FunctionSubject:
         arrays = call.arrays()
         names = [device_name("an argument", *array.__dlpack_device__()) for array in arrays]
         device = get_device(next((name for name in names if name != "cpu"), "cpu"))

@@ -1,5 +1,4 @@
 import dataclasses
-import functools
 import subprocess
 import sys
 import time
@@ -95,35 +94,21 @@ def test_arguments_changed_in_place_are_changed_once(zeros, training):
         total += 1
 
     total = zeros(3)
+    total[1] = 5
     if training:
         at.step()
     add(total=total)
     at.step()
-    assert (total.tolist(), searches(), set(seen)) == ([1, 1, 1], 1, {0})
+    assert (total.tolist(), searches(), set(seen)) == ([1, 6, 1], 1, {0})
     assert not any(reasons().values())
-
-
-def test_mutates_reaches_into_variable_arguments():
-    def add(*values, last, step, **others):
-        for total in (values[2], last, others["extra"]):
-            total += values[1]
-
-    tune = functools.partial(at.tunable, group="add", configs=[{"step": 1}, {"step": 2}])
-    totals = np.zeros((3, 2))
-    tune(mutates=[2, "last", "extra"])(add)(None, 1, totals[0], last=totals[1], extra=totals[2])
-    assert (totals == 1).all()
-    assert searches() == 1
-    for several in ("values", "others"):
-        with pytest.raises(at.ArgumentError, match=f"mutates has '{several}'.*own name or position"):
-            tune(mutates=several)(add)
 
 
 @pytest.mark.parametrize("training", [False, True])
 def test_the_default_runs_when_there_is_no_memory_for_a_search(training):
-    endless = np.lib.stride_tricks.as_strided(np.zeros(1), (2**55,), (0,))
+    endless = np.lib.stride_tricks.as_strided(np.zeros(1), (2**55,), (8,))
     if training:
         at.step()
-    tuned = at.tunable(group="g", configs=DELAYS, mutates="x")(lambda x, delay: delay)
+    tuned = at.tunable(group="g", configs=DELAYS)(lambda x, delay: delay)
     assert [tuned(endless), tuned(endless)] == [DELAYS[0]["delay"]] * 2
     at.step()
     assert searches() == 0
@@ -220,10 +205,8 @@ def test_keys_may_be_lists_and_dtypes_but_not_objects():
         ({"configs": []}, "configs"),
         ({"configs": None}, "configs"),
         ({"configs": [{"delay": "a b"}, {"delay": "ab"}]}, "differ only in spaces"),
-        ({"mutates": None}, "mutates"),
         ({"configs": [32]}, "configs"),
         ({"configs": [{"delay": object()}]}, "config"),
-        ({"mutates": ["y"]}, "mutates"),
         ({"time_limit_s": 0}, "time_limit_s"),
     ],
 )

@@ -78,9 +78,6 @@ class Framework:
         """The cheapest function that tells tensors on different devices apart."""
         return type
 
-    def clone(self, tensor: Any) -> Any:
-        return tensor.copy(order="K")
-
     def to_numpy(self, tensor: Any) -> Any:
         """A copy on the host."""
         return np.array(tensor)
@@ -142,9 +139,6 @@ class _Torch(Framework):
 
     def device_getter(self) -> Callable[[Any], Hashable]:
         return self._torch._C.TensorBase.get_device  # type: ignore[no-any-return]
-
-    def clone(self, tensor: Any) -> Any:
-        return tensor.detach().clone()
 
     def to_numpy(self, tensor: Any) -> Any:
         narrow = tensor.is_floating_point() and tensor.element_size() < 4
