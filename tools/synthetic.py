@@ -11,15 +11,19 @@ def make_key(index: int) -> Key:
         "input": (1 + index // 10_000, 64, 1 + index // 100 % 100, 1 + index % 100),
         "weight": (64, 64, 3, 3),
         "stride": (1, 1),
-        "padding": ((1, 1), (1, 1)),
+        "padding": (1, 1),
         "dilation": (1, 1),
         "groups": 1,
+        "transposed": False,
+        "output_padding": (0, 0),
         "dtype": "bfloat16",
         "layout": "NHWC",
         "direction": "forward",
         "bias": False,
         "activation": None,
         "allow_tf32": True,
+        "scale": 1.0,
+        "side_input": False,
     }
     return Key("conv", problem, "A made-up GPU, sm_90, 132 processors", "cudnn 9.19.0", alignment=16)
 

@@ -2,11 +2,11 @@
 
 import contextlib
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from operator import itemgetter, methodcaller
 from types import NoneType
-from typing import Any
 
+from autotuned._native.decoding import decode_trials, is_key
 from autotuned.cache.entry import MAX_ENTRY_BYTES, Damaged, Entry, checksum, intact, merge, pack, seal, unpack
 from autotuned.cache.key import DIGEST_BYTES, Key
 from autotuned.cache.record import UNLIMITED, Coverage, Record, Stored, Trial
@@ -16,7 +16,6 @@ OVERRIDE = b"o"
 EVERYWHERE = bytes(DIGEST_BYTES)  # stands for a key's digest in a ban that holds for all keys
 _PIN = b"p"
 _BAN = b"b"
-_PLAIN_TYPES = {NoneType, bool, int, float, str, bytes, tuple}
 _NO_ATTACHMENT = pack(b"")
 _required_fields = itemgetter("families", "workspace_limit", "trials", "wins", "search_seconds")
 
@@ -42,22 +41,13 @@ def is_record(entry: Entry) -> bool:
     return entry.address.startswith(RECORD) and not is_tombstone(entry)
 
 
-def _is_plain(values: Sequence[Any], depth: int = 32) -> bool:
-    """A level of nesting at a time, since a call for each value would be most of the cost of reading a key."""
-    if not (kinds := set(map(type, values))) <= _PLAIN_TYPES:
-        return False
-    if tuple not in kinds:
-        return True
-    return depth > 1 and _is_plain([item for value in values if type(value) is tuple for item in value], depth - 1)
-
-
 def decode_key(packed: bytes) -> Key:
-    match unpack(packed):
-        case [int(version), str(group), tuple(fields), str(device), str(library), bool(deterministic), int(alignment)]:
-            with contextlib.suppress(TypeError, ValueError):
-                key = Key(group, dict(fields), device, library, deterministic, alignment, version)
-                if _is_plain(fields) and set(map(type, key.problem)) <= {str} and key.packed == packed:
-                    return key
+    if is_key(parts := unpack(packed)):
+        version, group, fields, device, library, deterministic, alignment = parts
+        key = Key(group, dict(fields), device, library, deterministic, alignment, version)
+        with contextlib.suppress(ValueError):  # its text is not UTF-8
+            if key.packed == packed:
+                return key
     raise Damaged("a key has the wrong fields")
 
 
@@ -104,19 +94,6 @@ def mentioning(blobs: Iterable[bytes], words: Iterable[str]) -> Iterator[Entry]:
     return intact(blobs)
 
 
-def _decode_trial(row: Any) -> Trial:
-    name, time_us, spread_us, host_us, workspace, rejected, stock = row[:7]
-    if (
-        type(name) is str
-        and type(time_us) is type(spread_us) is type(host_us) is float
-        and type(workspace) is int
-        and type(stock) is bool
-        and (type(rejected) is str or (rejected is None and time_us >= 0 and spread_us >= 0 and workspace >= 0))
-    ):
-        return Trial(name, time_us, spread_us, host_us, workspace, rejected, stock, row[7:8] == (True,))
-    raise Damaged("a trial has the wrong fields")
-
-
 def decode_record(entry: Entry, key: Key | None = None) -> Record:
     """`key` is the one that the caller asked for, if any."""
     key = key or decode_key(entry.subject)
@@ -134,7 +111,7 @@ def decode_record(entry: Entry, key: Key | None = None) -> Record:
             and set(map(type, (*families, *artifacts))) <= {str}
             and set(map(type, artifacts.values())) <= {bytes}
         ):
-            coverage, trials = Coverage(frozenset(families), limit), tuple(map(_decode_trial, rows))
+            coverage, trials = Coverage(frozenset(families), limit), decode_trials(rows, Trial)
             return Record(key, entry.rank[0], coverage, trials, body["heuristic"], wins, seconds, artifacts)
     raise Damaged("a record has the wrong fields")
 
@@ -192,11 +169,13 @@ def assemble_all(records: Iterable[Entry], overrides: Iterable[Entry]) -> Iterat
     by_digest: dict[bytes, list[Entry]] = {}
     for entry in overrides:
         by_digest.setdefault(digest_of(entry.address), []).append(entry)
+    everywhere = bans_in(merge(by_digest.get(EVERYWHERE, ())).values())
     for entry in filter(is_record, records):
         try:
-            key = decode_key(entry.subject)
+            record = decode_record(entry)
         except Damaged:
             continue
-        stored = assemble(key, [entry, *by_digest.get(key.digest, ()), *by_digest.get(EVERYWHERE, ())])
-        if stored.record:
-            yield stored
+        if own := merge(by_digest.get(record.key.digest, ())).values():
+            yield Stored(record, record.generation, next(_in_force(own, _PIN), None), bans_in(own) | everywhere)
+        else:
+            yield Stored(record, record.generation, None, everywhere)

@@ -1,6 +1,7 @@
 """Going through many records on several cores. Decoding one and finding its winner takes a tenth of a millisecond."""
 
 import contextlib
+import gc
 import multiprocessing
 import os
 import signal
@@ -40,6 +41,7 @@ def spread(function: Callable[[Task], Iterable[Result]], tasks: Sequence[Task]) 
 
     def work(share: Sequence[Task], pipe: Connection) -> None:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the command's to handle
+        gc.set_threshold(100_000)  # records form no cycles, so collecting often would find nothing
         for inherited in pipes:  # or this process would not notice the command's end
             inherited.close()
         with contextlib.suppress(ConnectionError):

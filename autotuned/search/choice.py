@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Collection, Iterable
+from operator import attrgetter
 
 from autotuned.cache.record import UNLIMITED, Record, Stored, Trial
 
 _VERSION = re.compile(r"(?:(?<=^torch)\.|\.v)\d[^/]*")  # as in onednn.v1 and torch.2.13.0
+_TIME_THEN_NAME = attrgetter("time_us", "name")
 _LEAST_NOISE = 0.01
 _MOST_NOISE = 0.02
 # What it takes to replace the stock kernel: a share of its time on the device, or of its time on the host.
@@ -31,20 +33,19 @@ def rank(stored: Stored, workspace_limit: int = UNLIMITED, families: Collection[
     """
     if stored.record is None:
         return []
-    usable = sorted(
-        (
-            trial
-            for trial in stored.record.trials
-            if trial.rejected is None
-            and (families is None or trial.family in families)
-            and (trial.stock or (trial.workspace <= workspace_limit and not is_banned(trial.name, stored.bans)))
-        ),
-        key=lambda trial: (trial.time_us, trial.name),
-    )
+    bans, pin = stored.bans, stored.pin
+    usable = [
+        trial
+        for trial in stored.record.trials
+        if trial.rejected is None
+        and (families is None or trial.family in families)
+        and (trial.stock or (trial.workspace <= workspace_limit and not (bans and is_banned(trial.name, bans))))
+    ]
     if not usable:
         return []
-    choice = next((trial for trial in usable if trial.name == stored.pin), None) or _choice(stored.record, usable)
-    return [choice, *(trial for trial in usable if trial is not choice)]
+    usable.sort(key=_TIME_THEN_NAME)
+    choice = (pin and _named(usable, pin)) or _choice(stored.record, usable)
+    return [choice] + [trial for trial in usable if trial is not choice]
 
 
 def fallbacks(ranked: Iterable[Trial]) -> list[Trial]:
@@ -56,16 +57,27 @@ def fallbacks(ranked: Iterable[Trial]) -> list[Trial]:
     return chain
 
 
+def _named(trials: list[Trial], name: str | None) -> Trial | None:
+    for trial in trials:
+        if trial.name == name:
+            return trial
+    return None
+
+
 def _choice(record: Record, fastest_first: list[Trial]) -> Trial:
-    stock = next((trial for trial in fastest_first if trial.stock), None)
-    ours = [trial for trial in _keeping_up(record, fastest_first) if not stock or _clearly_beats(trial, stock)]
+    ours = _keeping_up(record, fastest_first)
+    if stock := [trial for trial in fastest_first if trial.stock]:
+        ours = [trial for trial in ours if _clearly_beats(trial, stock[0])]
     if not ours:
-        return stock or fastest_first[0]
-    cheapest = min(ours, key=_cost_us)
-    equals = (
-        trial for trial in sorted(ours, key=_cost_us) if _cost_us(trial) <= _cost_us(cheapest) + noise_us(cheapest)
-    )
-    return min(equals, key=lambda trial: trial.workspace)
+        return (stock or fastest_first)[0]
+    ours.sort(key=_cost_us)
+    choice, most_us = ours[0], _cost_us(ours[0]) + noise_us(ours[0])
+    for trial in ours[1:]:
+        if _cost_us(trial) > most_us:
+            break
+        if trial.workspace < choice.workspace:
+            choice = trial
+    return choice
 
 
 def _keeping_up(record: Record, fastest_first: list[Trial]) -> list[Trial]:
@@ -75,13 +87,13 @@ def _keeping_up(record: Record, fastest_first: list[Trial]) -> list[Trial]:
     that family's best.
     """
     ours = [trial for trial in fastest_first if not trial.stock]
-    if not (heuristic := next((trial for trial in ours if trial.name == record.heuristic), None)):
+    if not (heuristic := _named(ours, record.heuristic)):
         return ours
-    leader = next(trial for trial in ours if trial.family == heuristic.family)
-    rivals = [heuristic if trial.family == heuristic.family else leader for trial in ours]
-    return [
-        trial for trial, rival in zip(ours, rivals, strict=True) if trial.time_us <= rival.time_us + noise_us(rival)
-    ]
+    family = heuristic.family
+    leader = next(trial for trial in ours if trial.family == family)
+    own_us, other_us = heuristic.time_us + noise_us(heuristic), leader.time_us + noise_us(leader)
+    near = [trial for trial in ours if trial.time_us <= own_us or trial.time_us <= other_us]
+    return [trial for trial in near if trial.time_us <= (own_us if trial.family == family else other_us)]
 
 
 def _clearly_beats(trial: Trial, stock: Trial) -> bool:
@@ -94,4 +106,4 @@ def _clearly_beats(trial: Trial, stock: Trial) -> bool:
 
 def _cost_us(trial: Trial) -> float:
     """A call that takes the host longer than the device stalls some jobs and not others, so half the excess counts."""
-    return trial.time_us + max(trial.host_us - trial.time_us, 0) / 2
+    return trial.time_us if trial.host_us <= trial.time_us else trial.time_us + (trial.host_us - trial.time_us) / 2

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 import stat
 import subprocess
@@ -76,7 +77,7 @@ def test_a_daemon_started_on_demand_keeps_nothing_of_its_starter():
         assert pipe.read() == b""
     daemon = psutil.Process(admin.status()["pid"])
     assert (daemon.cwd(), os.getsid(daemon.pid) == os.getsid(0)) == ("/", False)
-    assert not [region.path for region in daemon.memory_maps() if "numpy" in region.path or "_native" in region.path]
+    assert not [region.path for region in daemon.memory_maps() if re.search("numpy|_native/(?!decoding)", region.path)]
 
 
 def test_a_programs_own_modules_do_not_shadow_the_daemons(tmp_path):
