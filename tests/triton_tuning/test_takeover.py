@@ -51,7 +51,8 @@ def test_an_unknown_triton_is_left_alone_and_doctor_says_so(start, tmp_path, mon
     assert (line["status"], "is left alone" in line["detail"]) == ("warning", True)
     (job,) = start({})
     assert job.get("k.launch(kernel), k.launch(k.make())") == [[32, 3], [32, 3]]
-    assert job.finish() == ""
+    assert "left alone" not in job.finish()
+    assert report("ls") == []
 
 
 def test_dynamo_compiles_none_of_our_frames(job):
