@@ -2,11 +2,13 @@
 
     python -m tools.bench_host [CASE]...
 
-Times are processor times, so a busy machine disturbs them little. Each case starts on an empty store.
+Times are processor times. The two processes run at once on one core, so that both meet the same changes in the
+machine's speed. Each case starts on an empty store.
 """
 
 import itertools
 import multiprocessing
+import os
 import random
 import statistics
 import subprocess
@@ -102,6 +104,7 @@ CASES = {case.__name__: case for case in (left_to_pytorch, seen_once, varying_tr
 
 def _run(name: str, with_dropin: bool) -> Figures:
     torch.set_num_threads(1)
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     if with_dropin:
         import autotuned.torch
 
@@ -111,19 +114,20 @@ def _run(name: str, with_dropin: bool) -> Figures:
 
 @click.command(help=__doc__)
 @click.argument("names", nargs=-1, type=click.Choice(list(CASES)), metavar="[CASE]...")
-@click.option("--rounds", default=3, help="Each figure is the least of so many processes.")
+@click.option("--rounds", default=3, help="Each figure is the median of so many pairs of processes.")
 def main(names: Sequence[str], rounds: int) -> None:
     subprocess.run([sys.executable, "-m", "autotuned", "doctor", "--build"], capture_output=True)
     context = multiprocessing.get_context("spawn")
     click.echo(f"{'':45}{'stock':>9}{'drop-in':>9}{'ratio':>7}")
     for name in names or CASES:
-        runs: dict[bool, list[Figures]] = {False: [], True: []}
-        for with_dropin in [False, True] * rounds:
-            with scratch_store(), ProcessPoolExecutor(1, context) as process:
-                runs[with_dropin].append(process.submit(_run, name, with_dropin).result())
-        for figure in runs[False][0]:
-            stock, ours = (min(figures[figure] for figures in each) for each in runs.values())
-            click.echo(f"{f'{name}: {figure}':45}{stock:9.2f}{ours:9.2f}{ours / stock:7.2f}")
+        pairs = []
+        for _ in range(rounds):
+            with scratch_store(), ProcessPoolExecutor(2, context, max_tasks_per_child=1) as processes:
+                pairs.append(list(processes.map(_run, [name, name], [False, True])))
+        for figure in pairs[0][0]:
+            rows = [(stock[figure], ours[figure], ours[figure] / stock[figure]) for stock, ours in pairs]
+            medians = map(statistics.median, zip(*rows, strict=True))
+            click.echo("{:45}{:9.2f}{:9.2f}{:7.2f}".format(f"{name}: {figure}", *medians))
 
 
 if __name__ == "__main__":
