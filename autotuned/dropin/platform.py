@@ -13,6 +13,12 @@ C: Any = torch._C
 _has_names: Callable[[torch.Tensor], bool] | None = getattr(torch.Tensor, "has_names", None)  # gone from later releases
 
 
+def suggest_memory_format(tensor: torch.Tensor) -> torch.memory_format:
+    """What PyTorch's kernels take the tensor's layout for. Its Python copy of this rule disagrees with them in 2.9."""
+    channels_last = torch.channels_last_3d if tensor.ndim == 5 else torch.channels_last
+    return channels_last if torch.ops.aten.is_strides_like_format(tensor, channels_last) else torch.contiguous_format
+
+
 class Platform:
     name = "cpu"  # as in our devices' names
     key = "CPU"  # PyTorch's dispatch key

@@ -9,12 +9,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._prims_common import suggest_memory_format
 
 from autotuned.base.dtypes import NEGLIGIBLE, accumulator
 from autotuned.base.layout import Shape, dense_strides, same_memory
 from autotuned.core.problem import Scalars
-from autotuned.dropin.platform import C, Platform
+from autotuned.dropin.platform import C, Platform, suggest_memory_format
 from autotuned.dropin.signatures import Settings
 from autotuned.dropin.translation import AtenKernel, Declined, Derived, Empty, Given, Output, Part, Translation, outputs
 from autotuned.operators.batch_norm.problem import BatchNormProblem

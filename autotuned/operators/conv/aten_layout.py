@@ -5,11 +5,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._prims_common import suggest_memory_format
 
 from autotuned.base.layout import Shape, dense_strides
 from autotuned.core.epilogue import OUT
-from autotuned.dropin.platform import C
+from autotuned.dropin.platform import C, suggest_memory_format
 from autotuned.dropin.translation import Declined
 from autotuned.operators.conv.problem import ConvProblem
 
