@@ -51,8 +51,9 @@ class Kernel:
         route: CallRoute | None = TABLE.routes.get(signature)
         if token is None and not (route and route.is_settled):
             began, (token, wakes) = time.monotonic(), SIGHTINGS.sight(signature, route is not None)
-            # Which kernel gives repeatable results must not depend on how often the call has been seen.
-            if not wakes and (route or not (settings.repeatable and self.platform is GPU)):
+            # Neither a right result nor a repeatable one may depend on how often the call has been seen.
+            is_decisive = self.aten.is_wrong_for or (settings.repeatable and self.platform is GPU)
+            if not wakes and (route or not is_decisive):
                 results = self._run(route, arguments) if route else stock(*arguments)
                 problems = 0 if route else sum(arguments[-1][: self.aten.masked_parts]) if self.aten.masked_parts else 1
                 SIGHTINGS.note_stock_call(token, began, process().ledger.counters[self.operator.group], problems)
@@ -83,7 +84,8 @@ class Kernel:
             if torch.utils.data.get_worker_info():
                 raise Declined("this is a DataLoader's worker")
             HOOK.follow(process())
-            route = CallRoute(self.operator, self.aten.translate(settings, *arguments), arguments, settings)
+            translation = self.aten.translate(settings, *arguments)
+            route = CallRoute(self.operator, translation, arguments, settings, self.aten.is_wrong_for)
         except (MemoryError, torch.OutOfMemoryError):
             return None
         except BackendError as error:

@@ -29,7 +29,9 @@ def evaluate(source: Any, arguments: tuple[Any, ...]) -> Any:
 
 
 class PartRoute(ProblemRoute):
-    def __init__(self, operator: Operator, part: Part, arguments: tuple[Any, ...], settings: Settings) -> None:
+    def __init__(
+        self, operator: Operator, part: Part, arguments: tuple[Any, ...], settings: Settings, stock_is_wrong: bool
+    ) -> None:
         problem = part.problem
         if is_empty(problem):
             raise Declined("it is empty")
@@ -48,7 +50,7 @@ class PartRoute(ProblemRoute):
             problem,
             list(self.inputs),
             tensors,
-            stock=stock_family(operator, problem, device, settings.deterministic),
+            stock=None if stock_is_wrong else stock_family(operator, problem, device, settings.deterministic),
             result_strides=part.strides,
             arithmetic=Arithmetic(settings.deterministic, settings.repeatable),
         )
@@ -72,9 +74,17 @@ class CallRoute:
     """With no parts, the call is declined."""
 
     def __init__(
-        self, operator: Operator, translation: Translation, arguments: tuple[Any, ...], settings: Settings
+        self,
+        operator: Operator,
+        translation: Translation,
+        arguments: tuple[Any, ...],
+        settings: Settings,
+        is_wrong_for: Callable[[Any], bool] | None = None,
     ) -> None:
-        self.parts = [PartRoute(operator, part, arguments, settings) for part in translation.parts]
+        self.parts = [
+            PartRoute(operator, part, arguments, settings, bool(is_wrong_for and is_wrong_for(part.problem)))
+            for part in translation.parts
+        ]
         self.results = translation.results
 
     @property

@@ -8,6 +8,7 @@ import torch
 from autotuned.dropin import install, route
 from autotuned.dropin.platform import CPU
 from autotuned.operators.registry import OPERATORS
+from tests.support import programs
 
 
 def test_only_convolutions_and_batch_norms_are_taken_over(monkeypatch):
@@ -36,3 +37,31 @@ def test_a_call_that_miopen_cannot_run_is_declined_in_silence(device, monkeypatc
     kernel = next(each for each in install.kernels_of(OPERATORS.values()) if each.aten.name == name)
     assert bool(kernel.plan(b"a signature", CPU.settings(arguments), arguments).parts) == is_taken
     assert not caplog.text
+
+
+@pytest.mark.parametrize("hook", ["0", "1"])
+def test_pytorchs_call_of_miopen_never_runs_for_a_plane_that_it_misreads(hook):
+    """The CPU's batch norm plays MIOpen's, and gives NaN so that we can tell when it has run."""
+    program = """
+    import types, torch, autotuned.torch
+    from autotuned.dropin.hook.bridge import HOOK
+    from autotuned.operators.batch_norm import aten
+    native, backward, *miopens = aten.kernels(types.SimpleNamespace(name="rocm"))
+    assert miopens[0].is_wrong_for is miopens[1].is_wrong_for
+    aten.kernels = lambda platform: [native._replace(is_wrong_for=miopens[0].is_wrong_for), backward]
+    library = torch.library.Library("aten", "IMPL")
+    library.impl("native_batch_norm", lambda x, *rest: (x * torch.nan, x.new_ones(2), x.new_ones(2)), "CPU")
+    autotuned.torch.enable(search=False)
+
+    def is_ours(plane):
+        x = torch.randn(1, 2, plane)
+        return torch.allclose(torch.nn.functional.batch_norm(x, None, None, training=True), x, atol=0.5)
+
+    planes = range(4100, 4300)  # far more than are looked up at first sight
+    seen = [[plane for plane in planes if is_ours(plane)] for _ in range(2)]
+    with at.tuning_policy("SEARCH"):
+        assert is_ours(4101) and is_ours(4101) and at.autotune_status()["searches"] == 1
+    print(json.dumps([HOOK.is_running, *seen]))
+    """
+    odd = [plane for plane in range(4100, 4300) if plane % 4]
+    assert programs.run(program, AUTOTUNED_HOOK=hook) == [hook == "1", odd, odd]

@@ -28,7 +28,7 @@ _log = logging.getLogger("autotuned")
 _LOOK_INTERVAL_S = 0.5
 # hook.cpp's functions, each with the count of its arguments. All of those, and all results, are 64-bit integers.
 _FUNCTIONS = {
-    "set_up": 1, "hold": 5, "take_over": 1, "release": 0, "count_into": 2,
+    "set_up": 1, "hold": 6, "take_over": 1, "release": 0, "count_into": 2,
     "current_sighting": 0, "current_arguments": 0, "swap_current": 1, "publish": 3, "dropped": 0,
 }  # fmt: skip
 
@@ -121,9 +121,8 @@ class Hook:
             aten = registration.aten
             place = self._build.operators.index(aten.name)
             # The hook holds on to the Python kernel, and finds the one before it once that is out of the way.
-            self._library.hold(
-                registration.number, place, registration.platform is GPU, aten.is_forward, aten.masked_parts
-            )
+            traits = registration.platform is GPU, aten.is_forward, bool(aten.is_wrong_for), aten.masked_parts
+            self._library.hold(registration.number, place, *traits)
             registration.remove()
             self._library.take_over(registration.number)
         # Python signs calls in its own way, so what it has seen tells the hook nothing. That holds only the first time.

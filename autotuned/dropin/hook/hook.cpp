@@ -20,7 +20,7 @@ template struct Opener<&c10::SafeKernelFunction::kernel_>;
 // One operator on one platform. It is never freed, since a call may still be using it when the drop-in is disabled.
 struct Kernel {
     int number, place;
-    bool gpu, is_forward;
+    bool gpu, is_forward, stock_may_be_wrong;
     unsigned counted;  // the bits of the mask that are each a problem
     c10::OperatorHandle aten;
     c10::KernelFunction python, stock;
@@ -54,8 +54,9 @@ struct Verdict {
         bool stale = route && !route->is_current();
         if (!route || stale || route->watched) {
             sighted = shared.sight(shared.sightings, call.words, call.length, route && !stale);
-            // Which kernel gives repeatable results must not depend on how often the call has been seen.
-            bool decisive = !route && kernel.gpu && call.words[0] & Call::REPEATABLE && call.nbytes >= shared.large_bytes;
+            // Neither a right result nor a repeatable one may depend on how often the call has been seen.
+            bool has_fixed_rule = kernel.gpu && call.words[0] & Call::REPEATABLE && call.nbytes >= shared.large_bytes;
+            bool decisive = !route && (kernel.stock_may_be_wrong || has_fixed_rule);
             if (sighted.wakes || stale || decisive || !kernel.counters) action = PYTHON;
         }
         if (route && action != PYTHON) {
@@ -148,9 +149,11 @@ using namespace autotuned;
 
 EXPORT void autotuned_set_up(const Shared* given) { shared = *given; }
 
-EXPORT void autotuned_hold(int64_t number, int64_t place, int64_t gpu, int64_t is_forward, int64_t masked_parts) {
+EXPORT void autotuned_hold(int64_t number, int64_t place, int64_t gpu, int64_t is_forward, int64_t may_be_wrong,
+                           int64_t masked_parts) {
     auto aten = c10::Dispatcher::singleton().findSchemaOrThrow(operators[place].name, "");
-    Kernel* kernel = new Kernel{int(number), int(place), gpu != 0, is_forward != 0, (1u << masked_parts) - 1, aten};
+    unsigned counted = (1u << masked_parts) - 1;
+    Kernel* kernel = new Kernel{int(number), int(place), gpu != 0, is_forward != 0, may_be_wrong != 0, counted, aten};
     kernel->python = kernel->registered();
     kernels[number] = kernel;
 }

@@ -16,6 +16,7 @@ from autotuned.core.problem import Scalars
 from autotuned.dropin.platform import C, Platform, suggest_memory_format
 from autotuned.dropin.signatures import Settings
 from autotuned.dropin.translation import AtenKernel, Declined, Derived, Empty, Given, Output, Part, Translation, outputs
+from autotuned.operators.batch_norm.odd_planes import misreads
 from autotuned.operators.batch_norm.problem import BatchNormProblem
 from autotuned.runtime.tensors.view import view_of
 
@@ -29,8 +30,9 @@ def kernels(platform: Platform) -> list[AtenKernel]:
         AtenKernel("native_batch_norm_backward", _native_backward),
     ]
     if vendor := _VENDORS.get(platform.name):
-        found.append(AtenKernel(f"{vendor}_batch_norm", functools.partial(forward, vendor), is_forward=True))
-        found.append(AtenKernel(f"{vendor}_batch_norm_backward", functools.partial(vendor_backward, vendor)))
+        kernel = functools.partial(AtenKernel, is_wrong_for=misreads if vendor == "miopen" else None)
+        found.append(kernel(f"{vendor}_batch_norm", functools.partial(forward, vendor), is_forward=True))
+        found.append(kernel(f"{vendor}_batch_norm_backward", functools.partial(vendor_backward, vendor)))
     return found
 
 

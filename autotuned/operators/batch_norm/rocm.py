@@ -12,10 +12,10 @@ from autotuned.core.plan import Artifacts, Candidate, Plan, Task
 from autotuned.devices.rocm.device import RocmDevice
 from autotuned.devices.rocm.miopen.family import MiopenFamily
 from autotuned.operators.batch_norm.miopen import BatchNormPlan, Form
+from autotuned.operators.batch_norm.odd_planes import VECTOR, misreads, sums
 from autotuned.operators.batch_norm.problem import BatchNormProblem
 from autotuned.operators.batch_norm.reference import LARGE_MEAN_CHECK
 
-_VECTOR = 4  # MIOpen's kernel for large planes reads this many elements at once.
 _LONG_SUM = 1 << 25  # From this many values in a channel, its kernels keep partial sums in the data's own dtype.
 
 
@@ -87,31 +87,14 @@ def _trains(problem: BatchNormProblem) -> bool:
     return problem.direction == "forward" and bool(problem.training)
 
 
-def _sums(problem: BatchNormProblem) -> bool:
-    return problem.direction == "backward" or bool(problem.training)
-
-
 def _forms(problem: BatchNormProblem) -> list[Form]:
     """The best first. Each that MIOpen may get wrong, or lack a kernel for, is followed by one that it doesn't."""
     if problem.channels_last:
         views = ["spatial", "rows"]
     else:
-        views = ["spatial"] * (not _misreads(problem)) + ["transposed", "transposed-rows"] * _sums(problem)
+        views = ["spatial"] * (not misreads(problem)) + ["transposed", "transposed-rows"] * sums(problem)
     centrings = (True, False) if _trains(problem) and problem.dtype == "float32" else (False,)
     return [Form(view, centred) for view in views for centred in centrings]
-
-
-def _misreads(problem: BatchNormProblem) -> bool:
-    """Whether MIOpen's heuristic picks a kernel whose last vector of a plane reaches into the next channel.
-
-    No check could be relied on to notice: in a large batch, the stray terms are lost in a long sum's tolerance.
-    """
-    batch, plane = problem.input[0], math.prod(problem.input[2:])
-    if plane % _VECTOR == 0 or not _sums(problem):
-        return False
-    if problem.direction == "forward":
-        return plane >= 4096
-    return plane > 1024 or (plane > 512 and batch >= 32) or (60 < plane < 200 and problem.dtype == "float16")
 
 
 def _is_suspect(problem: BatchNormProblem, form: Form) -> bool:
@@ -122,5 +105,5 @@ def _is_suspect(problem: BatchNormProblem, form: Form) -> bool:
         return True
     # Its own tuning may pick the misreading kernel for any plane.
     plane = math.prod(problem.input[2:])
-    may_misread = plane > 1 and plane % _VECTOR > 0
-    return _sums(problem) and (may_misread or (problem.reduction_length >= _LONG_SUM and problem.dtype != "float32"))
+    may_misread = plane > 1 and plane % VECTOR > 0
+    return sums(problem) and (may_misread or (problem.reduction_length >= _LONG_SUM and problem.dtype != "float32"))
