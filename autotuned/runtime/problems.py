@@ -1,6 +1,7 @@
 """The problems that this process has met, within a bound, and their look-ups."""
 
 import heapq
+import itertools
 import math
 import threading
 import time
@@ -16,6 +17,9 @@ from autotuned.runtime.subject import Subject
 NEWS_INTERVAL_S = 1.0
 _EVICTED_AT_ONCE = 16  # one in so many, which spreads the cost of finding the oldest over as many new problems
 _MOST_CONTESTS = 5
+_MOST_PLAN_BYTES = 512 << 20
+_KEPT_IF_HEAVY = 1000  # enough that one model's plans don't push each other out
+_WEIGHED_EVERY = 64  # new problems
 
 
 class Problems:
@@ -24,11 +28,15 @@ class Problems:
         self.news_at = -math.inf  # when a step last asked the daemon what has changed
         self._states: dict[Hashable, ProblemState] = {}
         self._lock = threading.RLock()
+        self._numbers, self._is_heavy = itertools.count(1), False
 
     def state(self, subject: Subject) -> ProblemState:
         identity = subject.key, subject.device.name, subject.families, subject.repeatable, subject.owner
         with self._lock:
             if identity not in self._states:
+                # It stays set, because later plans reuse the memory of evicted ones and so seem to weigh nothing.
+                if not self._is_heavy and next(self._numbers) % _WEIGHED_EVERY == 0:
+                    self._is_heavy = sum(state.plan_bytes for state in self._states.values()) > _MOST_PLAN_BYTES
                 self.evict(room_for=1)
                 self._states[identity] = ProblemState(subject, self._ledger.counters[subject.key.group], self.client)
             return self._states[identity]
@@ -66,6 +74,7 @@ class Problems:
         """The least recently used go first."""
         with self._lock:
             most = settings.get("FLAGS_search_cache_max_number")
+            most = min(most, _KEPT_IF_HEAVY) if self._is_heavy else most
             if (excess := len(self._states) + room_for - most) > 0:
                 states, count = self._states, max(excess, most // _EVICTED_AT_ONCE)
                 for identity in heapq.nsmallest(count, states, key=lambda one: states[one].last_used or math.inf):

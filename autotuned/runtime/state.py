@@ -2,7 +2,9 @@
 
 import dataclasses
 import logging
+import mmap
 import threading
+from pathlib import Path
 from typing import Protocol
 
 from autotuned._native.table import Counters, Running, Slot
@@ -35,6 +37,7 @@ class ProblemState(Slot):
         self.stored = Stored()
         self.looked_up_at: float | None = None
         self.evicted = False
+        self.plan_bytes = 0  # how much the process grew when its plan was loaded
         self.policy = TuningPolicy.NONE  # of the call that last asked for a search
         self.reported_calls = 0  # those that the daemon has been told of, for `tune --seen`
 
@@ -127,12 +130,17 @@ class ProblemState(Slot):
         with self.lock:
             if not self._chosen or self.running is None:
                 limit = min(workspace_limit(), self._memory_limit)  # read once, as another thread may be setting it
+                # oneDNN's plans grow with the tensors, to megabytes each. Under the drop-in, no record means no plan.
+                is_heavy = self.subject.device.name == "cpu" and (self.stored.record or not self.subject.has_stock)
+                before = _resident_bytes() if is_heavy else 0
                 try:
                     winner, final = None if self.ignores_winners else self._winner(limit), True
                 except OutOfMemory:
                     winner, final = None, False
                 self.running = winner or self._default(limit, may_miss=not final)
                 self._chosen = final
+                if is_heavy:
+                    self.plan_bytes = max(self.plan_bytes, _resident_bytes() - before)
             return self.running
 
     def load(self, trial: Trial, by_name: bool = False) -> Running:
@@ -222,3 +230,8 @@ class ProblemState(Slot):
         harmless = (NEEDS_WORKSPACE, BANNED, *((NOT_BUILT, WHOLE_CHIP) if self.ignores_winners else ()))
         rejected = {name for name, reason in reasons.items() if reason and not reason.startswith(harmless)}
         return Running(*subject.default(limit, self.stored.bans, rejected, self.policy)[:3])
+
+
+def _resident_bytes() -> int:
+    """psutil takes longer to import than a plan takes to load."""
+    return int(Path("/proc/self/statm").read_bytes().split()[1]) * mmap.PAGESIZE

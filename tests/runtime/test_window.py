@@ -120,6 +120,18 @@ def test_threads_share_one_search():
     assert (len(done), searches()) == (160, 1)
 
 
+@pytest.mark.parametrize(("most_bytes", "is_exceeded"), [(1 << 20, True), (1 << 40, False)])
+def test_fewer_plans_are_kept_once_they_have_taken_much_memory(most_bytes, is_exceeded):
+    program = f"""
+        from autotuned.runtime import problems
+        problems._MOST_PLAN_BYTES, problems._KEPT_IF_HEAVY = {most_bytes}, 20
+        for size in range(5, 155):
+            convolve(size)
+        print(at.autotune_status()["cache_size"])
+    """
+    assert programs.run(program) == (20 if is_exceeded else 150)
+
+
 def test_the_least_recently_used_plan_goes_first():
     at.set_flags({"FLAGS_search_cache_max_number": 2})
     for size in (5, 6, 5, 7):
