@@ -2,9 +2,7 @@
 
 import dataclasses
 import logging
-import mmap
 import threading
-from pathlib import Path
 from typing import Protocol
 
 from autotuned._native.table import Counters, Running, Slot
@@ -13,6 +11,7 @@ from autotuned.base.errors import BackendError, CacheMiss, DeviceLost, OutOfMemo
 from autotuned.base.policy import TuningPolicy
 from autotuned.cache.record import UNLIMITED, Record, Stored, Trial
 from autotuned.core.plan import Artifacts
+from autotuned.devices.cpu.host import resident_bytes
 from autotuned.runtime.subject import FailedCheck, Loaded, Subject
 from autotuned.search.choice import rank
 from autotuned.search.contest import BANNED, NEEDS_WORKSPACE, NOT_BUILT
@@ -132,7 +131,7 @@ class ProblemState(Slot):
                 limit = min(workspace_limit(), self._memory_limit)  # read once, as another thread may be setting it
                 # oneDNN's plans grow with the tensors, to megabytes each. Under the drop-in, no record means no plan.
                 is_heavy = self.subject.device.name == "cpu" and (self.stored.record or not self.subject.has_stock)
-                before = _resident_bytes() if is_heavy else 0
+                before = resident_bytes() if is_heavy else 0
                 try:
                     winner, final = None if self.ignores_winners else self._winner(limit), True
                 except OutOfMemory:
@@ -140,7 +139,7 @@ class ProblemState(Slot):
                 self.running = winner or self._default(limit, may_miss=not final)
                 self._chosen = final
                 if is_heavy:
-                    self.plan_bytes = max(self.plan_bytes, _resident_bytes() - before)
+                    self.plan_bytes = max(self.plan_bytes, resident_bytes() - before)
             return self.running
 
     def load(self, trial: Trial, by_name: bool = False) -> Running:
@@ -230,8 +229,3 @@ class ProblemState(Slot):
         harmless = (NEEDS_WORKSPACE, BANNED, *((NOT_BUILT, WHOLE_CHIP) if self.ignores_winners else ()))
         rejected = {name for name, reason in reasons.items() if reason and not reason.startswith(harmless)}
         return Running(*subject.default(limit, self.stored.bans, rejected, self.policy)[:3])
-
-
-def _resident_bytes() -> int:
-    """psutil takes longer to import than a plan takes to load."""
-    return int(Path("/proc/self/statm").read_bytes().split()[1]) * mmap.PAGESIZE
