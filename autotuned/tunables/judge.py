@@ -32,7 +32,7 @@ class Judge:
         self.framework: Framework = framework_of(type(next(iter(call.arrays()), None)))
         self.reference: str | None = None
         with self.on_device():
-            self.scratch = Scratch(call)
+            self.scratch = Scratch(call.with_captured_arrays())
             # On zeros or ones, a wrong config easily agrees with the default.
             self._varied = self.scratch.varied()
         self._wanted: dict[Scratch, _Outcome] = {}

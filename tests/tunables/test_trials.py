@@ -1,7 +1,10 @@
 """Trials leave the caller's data alone, and a config that is wrong for a call does not run on it."""
 
 import dataclasses
+import logging
+import threading
 import time
+import types
 
 import numpy as np
 import pytest
@@ -11,6 +14,7 @@ import autotuned as at
 from autotuned.runtime.process import process
 from tests.support.calls import searches
 
+TOTAL = None
 STEPS = [{"step": 1}, {"step": 2}]
 SHORTCUTS = [{"shortcut": False}, {"shortcut": True}]
 GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -64,6 +68,44 @@ def test_arrays_in_any_container_are_written_once(array):
     add(totals[0], listed, named={"inner": holder(totals[2])})
     assert [total.tolist() for total in totals] == [[2, 3]] * 3
     assert (len(listed), searches(), rejections()) == (2, 1, [])
+
+
+def test_a_methods_object_is_written_once():
+    class Slotted:
+        __slots__ = ("total",)
+
+    class Accumulator(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("total", torch.zeros(2))
+            self.calls, self.inner, self.lock, self.log = 0, Slotted(), threading.Lock(), logging.getLogger("a test")
+            self.inner.total, self.space = np.zeros(2), types.SimpleNamespace(owner=self, total=np.zeros(2))
+
+        @at.tunable(group="add", configs=STEPS)
+        def forward(self, x, *, step):
+            assert self.log is logging.getLogger("a test")
+            with self.lock:
+                self.total += x
+                self.inner.total += 1
+                self.space.total += 1
+                self.calls += 1
+
+    (model := Accumulator())(torch.tensor([1.0, 2.0]))
+    assert [holder.total.tolist() for holder in (model, model.inner, model.space)] == [[1, 2], [1, 1], [1, 1]]
+    assert (model.calls, searches(), rejections()) == (1, 1, [])
+
+
+def test_arrays_that_the_function_names_are_written_once(monkeypatch):
+    monkeypatch.setitem(globals(), "TOTAL", np.zeros(2))
+    enclosed = np.zeros(2)
+
+    @at.tunable(group="add", configs=STEPS)
+    def add(x, factor=2, *, offset=1, step):
+        np.add(TOTAL, x, out=TOTAL)
+        enclosed[:] += factor * x + offset * step
+
+    add(np.array([1.0, 2.0]))
+    assert (TOTAL.tolist(), enclosed.tolist(), len(rejections())) == ([1, 2], [3, 5], 1)
 
 
 @pytest.mark.parametrize("array", ARRAYS)
