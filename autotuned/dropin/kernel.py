@@ -52,7 +52,8 @@ class Kernel:
         if token is None and not (route and route.is_settled):
             began, (token, wakes) = time.monotonic(), SIGHTINGS.sight(signature, route is not None)
             # Neither a right result nor a repeatable one may depend on how often the call has been seen.
-            is_decisive = self.aten.is_wrong_for or (settings.repeatable and self.platform is GPU)
+            may_be_wrong = self.aten.is_wrong_for and not any(argument is False for argument in arguments)
+            is_decisive = may_be_wrong or (settings.repeatable and self.platform is GPU)
             if not wakes and (route or not is_decisive):
                 results = self._run(route, arguments) if route else stock(*arguments)
                 problems = 0 if route else sum(arguments[-1][: self.aten.masked_parts]) if self.aten.masked_parts else 1
@@ -104,7 +105,7 @@ class Kernel:
         try:
             return route.run(arguments, stock)
         except (ArgumentError, BackendError) as error:
-            if isinstance(error, DeviceLost):
+            if isinstance(error, DeviceLost) or any(part.stock_is_wrong for part in route.parts):
                 raise
             _warn_once(str(error))
         return stock(*arguments)

@@ -37,7 +37,7 @@ class PartRoute(ProblemRoute):
             raise Declined("it is empty")
         used = {operand.name for operand in problem.operands if operand}
         self.inputs = {name: source for name, source in part.inputs.items() if name in used}
-        self.scalars = part.scalars
+        self.scalars, self.stock_is_wrong = part.scalars, stock_is_wrong
         self.written = [operand.name for operand in problem.operands if operand and operand.access == "write"]
         self.recurrence = Recurrence(0, 0.0, 0.0)
         self.is_settled = False

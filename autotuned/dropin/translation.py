@@ -63,7 +63,8 @@ class AtenKernel(NamedTuple):
     translate: Callable[..., Translation]  # takes the Settings and then the call's arguments; raises Declined
     is_forward: bool = False  # an optimizer's step counts as one only if such a call came before it
     masked_parts: int = 0  # how many of the mask's first results are each a problem, where the call has several
-    # Picks out the problems that PyTorch's kernel is known to get wrong. Ours runs for those from the first call on.
+    # Picks out the problems that PyTorch's kernel is known to get wrong. Ours runs for those from the first call on,
+    # or raises. It is not asked at first sight about a call with a flag that is off, as `training` is in inference.
     is_wrong_for: Callable[[Any], bool] | None = None
 
 

@@ -43,7 +43,8 @@ def test_a_call_that_miopen_cannot_run_is_declined_in_silence(device, monkeypatc
 def test_pytorchs_call_of_miopen_never_runs_for_a_plane_that_it_misreads(hook):
     """The CPU's batch norm plays MIOpen's, and gives NaN so that we can tell when it has run."""
     program = """
-    import types, torch, autotuned.torch
+    import types, pytest, torch, autotuned.torch
+    from tests.support import commands
     from autotuned.dropin.hook.bridge import HOOK
     from autotuned.operators.batch_norm import aten
     native, backward, *miopens = aten.kernels(types.SimpleNamespace(name="rocm"))
@@ -61,6 +62,16 @@ def test_pytorchs_call_of_miopen_never_runs_for_a_plane_that_it_misreads(hook):
     seen = [[plane for plane in planes if is_ours(plane)] for _ in range(2)]
     with at.tuning_policy("SEARCH"):
         assert is_ours(4101) and is_ours(4101) and at.autotune_status()["searches"] == 1
+
+    planned = at.autotune_status()["cache_size"]
+    for plane in range(5000, 5300):
+        torch.nn.functional.batch_norm(torch.ones(1, 2, plane), torch.zeros(2), torch.ones(2))
+    assert at.autotune_status()["cache_size"] < planned + 150  # inference is never misread, so it is only counted
+
+    for family in ("onednn", "numpy"):
+        commands.run("ban", "--all", family)
+    with pytest.raises(at.BackendError):
+        is_ours(4401)
     print(json.dumps([HOOK.is_running, *seen]))
     """
     odd = [plane for plane in range(4100, 4300) if plane % 4]

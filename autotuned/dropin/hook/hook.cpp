@@ -56,7 +56,7 @@ struct Verdict {
             sighted = shared.sight(shared.sightings, call.words, call.length, route && !stale);
             // Neither a right result nor a repeatable one may depend on how often the call has been seen.
             bool has_fixed_rule = kernel.gpu && call.words[0] & Call::REPEATABLE && call.nbytes >= shared.large_bytes;
-            bool decisive = !route && (kernel.stock_may_be_wrong || has_fixed_rule);
+            bool decisive = !route && ((kernel.stock_may_be_wrong && call.flags_are_on) || has_fixed_rule);
             if (sighted.wakes || stale || decisive || !kernel.counters) action = PYTHON;
         }
         if (route && action != PYTHON) {

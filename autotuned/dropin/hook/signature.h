@@ -20,6 +20,7 @@ struct Call {
     int64_t words[MOST_WORDS];
     int length = 1;
     bool signable = true;  // otherwise the call is PyTorch's to run, or to refuse
+    bool flags_are_on = true;  // all of its bool arguments
     // By position; null for an argument that is no tensor.
     const at::Tensor* tensors[MOST_ARGUMENTS] = {};
     double reals[MOST_ARGUMENTS];
@@ -74,7 +75,7 @@ private:
         else signable = false;
     }
 
-    void add(bool value) { put(BOOL | value << 8); }
+    void add(bool value) { flags_are_on &= value, put(BOOL | value << 8); }
     void add(int64_t value) { put(INTEGER), put(value); }
     void add(const c10::SymInt& value) { signable &= !value.is_heap_allocated(), add(value.as_int_unchecked()); }
     void add(double value) { reals[count] = value, put(REAL | (value >= 1e-30) << 8); }
