@@ -3,6 +3,7 @@
 import heapq
 import itertools
 import math
+import sys
 import threading
 import time
 from collections.abc import Callable, Collection, Hashable
@@ -17,8 +18,8 @@ from autotuned.runtime.subject import Subject
 NEWS_INTERVAL_S = 1.0
 _EVICTED_AT_ONCE = 16  # one in so many, which spreads the cost of finding the oldest over as many new problems
 _MOST_CONTESTS = 5
-_MOST_PLAN_BYTES = 512 << 20
-_KEPT_IF_HEAVY = 1000  # enough that one model's plans don't push each other out
+_FEW_PLANS = 1000  # so many are kept whatever they weigh, so that one model's plans don't push each other out
+_MOST_GROWTH_BYTES = 512 << 20
 _WEIGHED_EVERY = 64  # new problems
 
 
@@ -28,15 +29,15 @@ class Problems:
         self.news_at = -math.inf  # when a step last asked the daemon what has changed
         self._states: dict[Hashable, ProblemState] = {}
         self._lock = threading.RLock()
-        self._numbers, self._is_heavy = itertools.count(1), False
+        self._numbers = itertools.count(1)
+        self._affordable, self._resident_before = sys.maxsize, math.inf
 
     def state(self, subject: Subject) -> ProblemState:
         identity = subject.key, subject.device.name, subject.families, subject.repeatable, subject.owner
         with self._lock:
             if identity not in self._states:
-                # It stays set, because later plans reuse the memory of evicted ones and so seem to weigh nothing.
-                if not self._is_heavy and next(self._numbers) % _WEIGHED_EVERY == 0:
-                    self._is_heavy = sum(state.plan_bytes for state in self._states.values()) > _MOST_PLAN_BYTES
+                if next(self._numbers) % _WEIGHED_EVERY == 0 and len(self._states) > _FEW_PLANS:
+                    self._weigh()
                 self.evict(room_for=1)
                 self._states[identity] = ProblemState(subject, self._ledger.counters[subject.key.group], self.client)
             return self._states[identity]
@@ -73,11 +74,26 @@ class Problems:
     def evict(self, room_for: int = 0) -> None:
         """The least recently used go first."""
         with self._lock:
-            most = settings.get("FLAGS_search_cache_max_number")
-            most = min(most, _KEPT_IF_HEAVY) if self._is_heavy else most
+            most = min(settings.get("FLAGS_search_cache_max_number"), self._affordable)
             if (excess := len(self._states) + room_for - most) > 0:
                 states, count = self._states, max(excess, most // _EVICTED_AT_ONCE)
                 for identity in heapq.nsmallest(count, states, key=lambda one: states[one].last_used or math.inf):
                     state = states.pop(identity)
                     self._on_eviction(state)
                     state.release()
+
+    def _weigh(self) -> None:
+        """Keep fewer plans each time that the process has grown much while it had many on the CPU.
+
+        oneDNN's plans grow with the tensors, to megabytes each, and keep the heap from reusing the gaps between them.
+        So the whole process is weighed, and not the plans.
+        """
+        loaded = (state for state in self._states.values() if state.running and state.running.run)
+        if sum(state.subject.device.name == "cpu" for state in loaded) <= _FEW_PLANS:
+            return
+        import psutil  # slow to import, and few jobs get here
+
+        resident = psutil.Process().memory_info().rss
+        if resident > self._resident_before + _MOST_GROWTH_BYTES:
+            self._affordable, self._resident_before = max(len(self._states) * 3 // 4, _FEW_PLANS), resident
+        self._resident_before = min(self._resident_before, resident)

@@ -11,7 +11,6 @@ from autotuned.base.errors import BackendError, CacheMiss, DeviceLost, OutOfMemo
 from autotuned.base.policy import TuningPolicy
 from autotuned.cache.record import UNLIMITED, Record, Stored, Trial
 from autotuned.core.plan import Artifacts
-from autotuned.devices.cpu.host import resident_bytes
 from autotuned.runtime.subject import FailedCheck, Loaded, Subject
 from autotuned.search.choice import rank
 from autotuned.search.contest import BANNED, NEEDS_WORKSPACE, NOT_BUILT
@@ -36,7 +35,6 @@ class ProblemState(Slot):
         self.stored = Stored()
         self.looked_up_at: float | None = None
         self.evicted = False
-        self.plan_bytes = 0  # how much the process grew when its plan was loaded
         self.policy = TuningPolicy.NONE  # of the call that last asked for a search
         self.reported_calls = 0  # those that the daemon has been told of, for `tune --seen`
 
@@ -129,17 +127,12 @@ class ProblemState(Slot):
         with self.lock:
             if not self._chosen or self.running is None:
                 limit = min(workspace_limit(), self._memory_limit)  # read once, as another thread may be setting it
-                # oneDNN's plans grow with the tensors, to megabytes each. Under the drop-in, no record means no plan.
-                is_heavy = self.subject.device.name == "cpu" and (self.stored.record or not self.subject.has_stock)
-                before = resident_bytes() if is_heavy else 0
                 try:
                     winner, final = None if self.ignores_winners else self._winner(limit), True
                 except OutOfMemory:
                     winner, final = None, False
                 self.running = winner or self._default(limit, may_miss=not final)
                 self._chosen = final
-                if is_heavy:
-                    self.plan_bytes = max(self.plan_bytes, resident_bytes() - before)
             return self.running
 
     def load(self, trial: Trial, by_name: bool = False) -> Running:

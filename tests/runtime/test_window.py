@@ -124,12 +124,12 @@ def test_threads_share_one_search():
 def test_fewer_plans_are_kept_once_they_have_taken_much_memory(most_bytes, is_exceeded):
     program = f"""
         from autotuned.runtime import problems
-        problems._MOST_PLAN_BYTES, problems._KEPT_IF_HEAVY = {most_bytes}, 20
+        problems._MOST_GROWTH_BYTES, problems._FEW_PLANS = {most_bytes}, 20
         for size in range(5, 155):
             convolve(size)
         print(at.autotune_status()["cache_size"])
     """
-    assert programs.run(program) == (20 if is_exceeded else 150)
+    assert programs.run(program) in (range(85, 100) if is_exceeded else [150])
 
 
 def test_the_least_recently_used_plan_goes_first():

@@ -1,6 +1,5 @@
 """What the operating system says of this machine's processor and memory."""
 
-import mmap
 import os
 import platform
 import re
@@ -17,12 +16,6 @@ _CGROUPS = {
     "": ("sys/fs/cgroup", "memory.max", "anon"),
     "memory": ("sys/fs/cgroup/memory", "memory.limit_in_bytes", "total_rss"),
 }
-
-
-def resident_bytes() -> int:
-    """This process's, or 0 without /proc. psutil takes longer to import than a plan takes to load."""
-    pages = _read(Path("/proc/self/statm")).split()
-    return int(pages[1]) * mmap.PAGESIZE if pages else 0
 
 
 def _read(path: Path) -> str:
