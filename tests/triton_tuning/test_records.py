@@ -1,6 +1,7 @@
 """A kernel's records under the commands, the policies and frozen mode."""
 
 from tests.support.commands import report, run
+from tests.support.daemons import eventually
 
 GROUP = "triton::scale_and_sum"
 
@@ -68,3 +69,13 @@ def test_frozen_mode_misses_only_for_a_kernel_that_the_snapshot_knows(job, start
     """)
     assert f"no usable record of {GROUP} key=(200," in since.get("miss")
     assert since.get("k.trials") == []
+
+
+def test_another_node_takes_the_winner_from_the_remote(start, tmp_path):
+    shared = {"AUTOTUNED_REMOTE": tmp_path / "remote"}
+    (first,) = start(shared)
+    assert first.get("k.launch(kernel)") == [32, 3]
+    node = shared | {"AUTOTUNED_DIR": tmp_path / "node"}
+    eventually(lambda: report("ls", **{name: str(value) for name, value in node.items()}))
+    (second,) = start(node | {"FASTEST": 16})
+    assert second.get("k.launch(kernel)") == [32, 0]
