@@ -60,6 +60,12 @@ def digest(*parts: object) -> str:
     return hashlib.blake2b(repr(parts).encode(), digest_size=8).hexdigest()
 
 
+def named_values(function: Callable[..., Any]) -> dict[str, Any]:
+    """The globals that the function uses and what its closure holds, in the order of their names."""
+    named = inspect.getclosurevars(function)
+    return dict(sorted({**named.globals, **named.nonlocals}.items()))
+
+
 def source_digest(function: Callable[..., Any]) -> str:
     """Of the function's source, and that of the Triton and CuPy kernels that it names."""
     function = inspect.unwrap(function)
@@ -67,10 +73,9 @@ def source_digest(function: Callable[..., Any]) -> str:
         source: object = inspect.getsource(function)
     except OSError:  # typed in, so only its compiled form is left
         source = marshal.dumps(function.__code__.replace(co_filename="", co_firstlineno=1, co_linetable=b""), 2)
-    named = inspect.getclosurevars(function)
     kernels = [
         getattr(value, attribute, None)
-        for _, value in sorted({**named.globals, **named.nonlocals}.items())
+        for value in named_values(function).values()
         for package, attribute in (("triton", "src"), ("cupy", "code"))
         if type(value).__module__.partition(".")[0] == package
     ]

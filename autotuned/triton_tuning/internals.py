@@ -14,6 +14,7 @@ from typing import Any
 from autotuned.base.errors import BackendError
 from autotuned.core.device import Device
 from autotuned.devices.registry import get_device
+from autotuned.runtime.identity import named_values
 
 MODULE = "triton.runtime.autotuner"
 _PLATFORMS = {"cuda": "cuda", "hip": "rocm"}
@@ -61,8 +62,7 @@ def source_of(kernel: Any, callers: tuple[Any, ...] = ()) -> object:
     if not _is_interpreted(kernel):
         return kernel.cache_key
     # Triton hashes only what it compiles.
-    named = inspect.getclosurevars(kernel.fn)
-    called = [value for _, value in sorted({**named.globals, **named.nonlocals}.items()) if is_kernel(value)]
+    called = filter(is_kernel, named_values(kernel.fn).values())
     return inspect.getsource(kernel.fn), [source_of(one, (*callers, kernel)) for one in called if one not in callers]
 
 

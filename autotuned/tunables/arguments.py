@@ -7,6 +7,7 @@ from dataclasses import dataclass, is_dataclass, replace
 from typing import Any
 
 from autotuned.base.caching import cached_property
+from autotuned.runtime.identity import named_values
 from autotuned.tunables.memory import memory_of
 
 Path = tuple[int | str, ...]
@@ -33,8 +34,7 @@ class Call:
         """The call, with the arrays that the function names as part of it, so that a copy has its own."""
         if self.captured is not None or not inspect.isfunction(self.function):
             return self
-        named = inspect.getclosurevars(self.function)
-        arrays = {name: value for name, value in {**named.globals, **named.nonlocals}.items() if is_array(value)}
+        arrays = {name: value for name, value in named_values(self.function).items() if is_array(value)}
         return replace(self, captured=arrays)
 
     def arrays(self) -> list[Any]:

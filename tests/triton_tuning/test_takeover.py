@@ -51,7 +51,9 @@ def test_an_unknown_triton_is_left_alone_and_doctor_says_so(start, tmp_path, mon
     assert (line["status"], "is left alone" in line["detail"]) == ("warning", True)
     (job,) = start({})
     assert job.get("k.launch(kernel), k.launch(k.make())") == [[32, 3], [32, 3]]
-    assert "left alone" not in job.finish()
+    log = job.finish()
+    assert "left alone" not in log
+    assert log == "" or torch.cuda.is_available()  # a job that has used a GPU says that nothing was tuned
     assert report("ls") == []
 
 
