@@ -1,13 +1,10 @@
 """A call of a user's function, and the arrays that are in its arguments."""
 
-import inspect
 import types
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, is_dataclass, replace
+from dataclasses import dataclass, is_dataclass
 from typing import Any
 
-from autotuned.base.caching import cached_property
-from autotuned.runtime.identity import named_values
 from autotuned.tunables.memory import memory_of
 
 Path = tuple[int | str, ...]
@@ -28,14 +25,6 @@ class Call:
     function: Callable[..., Any]
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
-    captured: dict[str, Any] | None = None  # what the function is to see under the names of its globals and closure
-
-    def with_captured_arrays(self) -> "Call":
-        """The call, with the arrays that the function names as part of it, so that a copy has its own."""
-        if self.captured is not None or not inspect.isfunction(self.function):
-            return self
-        arrays = {name: value for name, value in named_values(self.function).items() if is_array(value)}
-        return replace(self, captured=arrays)
 
     def arrays(self) -> list[Any]:
         """Those that are passed directly."""
@@ -46,26 +35,14 @@ class Call:
         return dict(_leaves(self, (), ()))
 
     def run(self, config: Mapping[str, Any]) -> Any:
-        return self._rebound(*self.args, **self.kwargs, **config)
-
-    @cached_property
-    def _rebound(self) -> Callable[..., Any]:
-        if not self.captured:
-            return self.function
-        function, captured = self.function, self.captured
-        cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-        closure = tuple(types.CellType(captured[name]) if name in captured else cell for name, cell in cells)
-        rebound = types.FunctionType(
-            function.__code__, function.__globals__ | captured, None, function.__defaults__, closure
-        )
-        rebound.__kwdefaults__ = function.__kwdefaults__
-        return rebound
+        return self.function(*self.args, **self.kwargs, **config)
 
 
 def _leaves(value: Any, path: Path, ancestors: tuple[int, ...]) -> Iterator[tuple[Path, Any]]:
     if id(value) in ancestors:
         return
-    children = _children(value) if not _is_plain_object(value) or _holds_arrays(value) else None
+    # An object without arrays goes to trials as it is, since it may be a compiled kernel, a logger or a sentinel.
+    children = None if _is_plain_object(value) and not holds_arrays(value) else _children(value)
     if children is None or is_array(value):
         yield path, value
     for place, child in children or ():
@@ -102,13 +79,13 @@ def _is_plain_object(value: Any) -> bool:
     return not (has_own_rules or hasattr(kind, "__del__") or hasattr(kind, "__deepcopy__"))
 
 
-def _holds_arrays(root: Any) -> bool:
-    """An object without any is passed to trials as it is, since it may be a compiled kernel, a logger or a sentinel."""
+def holds_arrays(root: Any) -> bool:
     queue, seen = [root], {id(root)}
     for value in queue:
         if is_array(value):
             return True
-        for _, child in _children(value) or () if len(queue) < _MOST_VISITS else ():
+        children = _children(value) if len(queue) < _MOST_VISITS else None
+        for _, child in children or ():
             if id(child) not in seen:
                 seen.add(id(child))
                 queue.append(child)

@@ -9,6 +9,7 @@ import numpy as np
 from autotuned.core.device import Device
 from autotuned.runtime.tensors.frameworks import Framework, framework_of
 from autotuned.tunables.arguments import Call, Path
+from autotuned.tunables.captures import with_its_arrays
 from autotuned.tunables.outputs import Outputs, disagreement, outputs
 from autotuned.tunables.scratch import CannotCopy, Scratch
 
@@ -32,7 +33,7 @@ class Judge:
         self.framework: Framework = framework_of(type(next(iter(call.arrays()), None)))
         self.reference: str | None = None
         with self.on_device():
-            self.scratch = Scratch(call.with_captured_arrays())
+            self.scratch = Scratch(Call(with_its_arrays(call.function), call.args, call.kwargs))
             # On zeros or ones, a wrong config easily agrees with the default.
             self._varied = self.scratch.varied()
         self._wanted: dict[Scratch, _Outcome] = {}

@@ -108,6 +108,22 @@ def test_arrays_that_the_function_names_are_written_once(monkeypatch):
     assert (TOTAL.tolist(), enclosed.tolist(), len(rejections())) == ([1, 2], [3, 5], 1)
 
 
+def test_a_decorated_function_and_its_helper_write_once_to_what_they_name():
+    buffers = {"total": np.zeros(2)}
+
+    def helper(x):
+        buffers["total"] += x
+
+    @at.tunable(group="add", configs=STEPS)
+    @torch.no_grad()
+    def add(x, *, step):
+        helper(x)
+        return buffers["total"].sum()
+
+    assert add(np.array([1.0, 2.0])) == 3
+    assert (buffers["total"].tolist(), searches(), rejections()) == ([1, 2], 1, [])
+
+
 @pytest.mark.parametrize("array", ARRAYS)
 def test_copies_overlap_as_the_arguments_do(array):
     seen = set()
