@@ -17,7 +17,7 @@ from autotuned.cli.output import counted, duration, json_option, print_json, rat
 from autotuned.cli.store import open_store
 from autotuned.cli.summary import Summary, choice_of, record_of, summarise
 from autotuned.cli.table import print_table
-from autotuned.search.choice import is_banned, noise_us, rank
+from autotuned.search.choice import is_banned, noise_us, rank, slows_pytorch
 from autotuned.search.limits import workspace_limit
 
 
@@ -91,6 +91,8 @@ def _why(stored: Stored) -> str:
     if fastest.time_us >= winner.time_us:
         barred = any(not trial.rejected and trial.time_us < winner.time_us for trial in record_of(stored).trials)
         cause = "is the fastest" + " of those allowed" * barred if len(usable) > 1 else "is the only one allowed"
+    elif slows_pytorch(fastest) and any(trial.stock for trial in usable):
+        cause = f"leaves the cores to PyTorch, while the threads of {fastest.name} keep them after a call"
     elif winner.stock:
         cause = f"is not clearly beaten by {fastest.name}, once host time and noise are counted"
     elif fastest.stock:

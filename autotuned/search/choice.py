@@ -26,6 +26,11 @@ def is_banned(name: str, bans: Collection[str]) -> bool:
     return any(f"/{ban}/" in spelling for spelling in spellings for ban in bans)
 
 
+def slows_pytorch(trial: Trial) -> bool:
+    """The threads of NumPy's BLAS spin on after a call and take the cores from PyTorch's. No timing shows that."""
+    return is_banned(trial.name, ["numpy"])
+
+
 def rank(stored: Stored, workspace_limit: int = UNLIMITED, families: Collection[str] | None = None) -> list[Trial]:
     """The usable candidates: the choice first, then the others from the fastest.
 
@@ -98,6 +103,8 @@ def _keeping_up(record: Record, fastest_first: list[Trial]) -> list[Trial]:
 
 def _clearly_beats(trial: Trial, stock: Trial) -> bool:
     """A job is limited by the device or by the host, so a gain on one side must not be lost on the other."""
+    if slows_pytorch(trial):
+        return False
     device_gain, host_gain = stock.time_us - trial.time_us, stock.host_us - trial.host_us
     if device_gain > max(_CLEAR_DEVICE_GAIN * stock.time_us, 2 * (trial.spread_us + stock.spread_us)):
         return device_gain + host_gain > 0

@@ -182,9 +182,9 @@ def test_a_running_job_follows_a_pin_at_its_next_step():
 
 def test_families_need_no_version_and_gains_are_against_pytorch(store):
     stock = Trial("torch.2.13.0+cpu/conv", 30.0, stock=True)
-    id = store(Trial("numpy.v1/plain", 20.0), Trial("unfused.v1/onednn.v2/jit", 10.0), stock)
+    id = store(Trial("direct.v1/plain", 20.0), Trial("unfused.v1/onednn.v2/jit", 10.0), stock)
     heading, row = run("ls").stdout.splitlines()
     assert ("vs PyTorch" in heading, "heuristic" in heading, "3.00x" in row) == (True, False, True)
     assert run("ban", "--all", "onednn").stderr == ""
-    assert winners() == {id: "numpy.v1/plain"}
+    assert winners() == {id: "direct.v1/plain"}
     assert report("pin", id, "torch")["winner"] == stock.name

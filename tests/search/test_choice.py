@@ -65,6 +65,15 @@ def test_the_frameworks_kernel_is_left_only_for_a_clear_gain():
     assert {winner(95.0), winner(100.0, host_us=5.0)} == {"a/b"}
 
 
+def test_numpy_never_replaces_the_frameworks_kernel_unless_it_is_pinned():
+    blas = Trial("pointwise.v1/nchw/numpy.v1/chunked", 10.0)
+    trials = blas, Trial("onednn.v1/jit", 50.0), Trial("torch.2.13.0/conv", 100.0, stock=True)
+    assert rank(stored(trials))[0].name == "onednn.v1/jit"
+    assert rank(stored(trials[::2]))[0].stock
+    assert rank(stored(trials, pin=blas.name))[0] == blas
+    assert rank(stored(trials), families={"pointwise.v1", "onednn.v1"})[0] == blas
+
+
 def test_many_launches_must_gain_more_where_the_host_is_the_limit():
     def winner(scale):
         trials = [Trial("a/one", 8.0 * scale, host_us=8.0), Trial("b/three", 6.0 * scale, host_us=20.0)]
