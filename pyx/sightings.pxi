@@ -72,6 +72,10 @@ cdef class Sightings:
         free(self.table)
         free(self.words)
 
+    @property
+    def step_address(self):
+        return <uintptr_t>&self.step
+
     def forgive(self):
         """Look up first sights again, as at the start."""
         self.credit = MOST_CREDIT

@@ -17,7 +17,7 @@ import click
 
 import autotuned
 from autotuned._native import nvrtc
-from autotuned.base.errors import ArgumentError, BackendError
+from autotuned.base.errors import ArgumentError, ArgumentTypeError, BackendError
 from autotuned.core.operator import Operator
 from autotuned.core.plan import Task
 from autotuned.core.problem import Problem
@@ -78,7 +78,7 @@ def absent_gpu(capability: int, like: int | None = None, cudnn: str = "9.20.0") 
 
 def _problems(operator: Operator) -> Iterator[Problem]:
     for problem, dtype in itertools.product((*operator.samples, *operator.benchmarks), DTYPES):
-        with contextlib.suppress(ArgumentError):
+        with contextlib.suppress(ArgumentError, ArgumentTypeError):
             yield type(problem)(**problem.stored_fields() | {"dtype": dtype})
 
 

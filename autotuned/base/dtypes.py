@@ -27,6 +27,13 @@ def dtype_name(argument: str, dtype: object) -> str:
     return name
 
 
+def narrow_dtype_name(dtype: object) -> str:
+    """For the operators whose kernels compute in float32."""
+    if (name := dtype_name("dtype", dtype)) == "float64":
+        raise ArgumentTypeError("dtype is float64; use float32 or a 16-bit type")
+    return name
+
+
 def accumulator(dtype: str) -> str:
     """The type in which sums of `dtype` are formed."""
     return dtype if ITEMSIZE[dtype] == 8 else "float32"

@@ -17,7 +17,6 @@ from autotuned.bench.exchange import MODES, Cost, Findings, Mode, Orders, Round
 from autotuned.bench.floors import floor_us
 from autotuned.bench.steps import OPTIMIZER_STEP
 from autotuned.dropin import install
-from autotuned.dropin.hook.build import Build
 from autotuned.operators.registry import OPERATORS
 from autotuned.runtime.flags import set_flags
 from autotuned.runtime.process import process
@@ -166,4 +165,4 @@ def _await_hook() -> None:
     """A job has the native hook but for its first minute ever, so that is what is measured."""
     if settings.get("AUTOTUNED_HOOK"):
         with contextlib.suppress(Error, OSError):  # a job goes without it then too
-            Build({kernel.aten.name for kernel in install.kernels_of(OPERATORS.values())}).start(wait=True)
+            install.hook_build(OPERATORS.values()).start(wait=True)

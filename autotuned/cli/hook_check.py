@@ -23,11 +23,10 @@ def findings(builds: bool) -> Iterator[Finding]:
 
 
 def _finding(builds: bool) -> Finding:
-    from autotuned.dropin.hook.build import Build
-    from autotuned.dropin.install import kernels_of
+    from autotuned.dropin.install import hook_build
     from autotuned.operators.registry import OPERATORS
 
-    build = Build({kernel.aten.name for kernel in kernels_of(OPERATORS.values())})
+    build = hook_build(OPERATORS.values())
     if builds:
         build.start(wait=True)
     if not settings.get("AUTOTUNED_HOOK"):

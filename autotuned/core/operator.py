@@ -28,7 +28,6 @@ class Operator:
     platforms: Sequence[str]
     samples: Sequence[Problem]  # small and awkward, for the self-test and the conformance test
     benchmarks: Sequence[Problem]  # of the sizes that real models have, for the operator benchmark
-    in_dropin: bool = True
 
     @property
     def group(self) -> str:

@@ -18,7 +18,7 @@ Fields = Mapping[str, Any]  # of a problem, as a key holds them
 
 @dataclass(frozen=True)
 class Operand:
-    """A dense tensor, as a plan sees it."""
+    """A tensor, as a plan sees it. Most are dense, but one may have gaps, and one that is only read may repeat."""
 
     name: str  # the argument's name in the public function
     shape: Shape
@@ -31,8 +31,13 @@ class Operand:
         return math.prod(self.shape)
 
     @property
+    def span(self) -> int:
+        """The elements of memory from its first to its last."""
+        return self.size and 1 + sum((size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True))
+
+    @property
     def nbytes(self) -> int:
-        return self.size * ITEMSIZE[self.dtype]
+        return self.span * ITEMSIZE[self.dtype]
 
 
 class Values(Protocol):
@@ -100,7 +105,8 @@ class Problem(ABC):
 
     @property
     def nbytes(self) -> int:
-        return sum(operand.nbytes for operand in self.operands if operand)
+        """Of its tensors' elements."""
+        return sum(min(one.size, one.span) * ITEMSIZE[one.dtype] for one in self.operands if one)
 
     @property
     def scalars(self) -> Scalars:
@@ -137,3 +143,8 @@ def sample_axis(size: int, count: int, rng: np.random.Generator) -> Array:
     if size <= count:
         return np.arange(size)
     return np.array([0, *sorted(1 + rng.choice(size - 2, count - 2, replace=False)), size - 1])
+
+
+def sample_positions(shape: Shape, rng: np.random.Generator, count: int = 200) -> tuple[Array, ...]:
+    """For each axis, the indices of a tensor's first and last element and of random ones, at most `count` in all."""
+    return np.unravel_index(sample_axis(math.prod(shape), count, rng), shape)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from autotuned.dropin.kernel import Kernel
 from autotuned.dropin.platform import C
-from autotuned.dropin.signatures import recreate
+from autotuned.dropin.signatures import Settings, kernel_number, recreate
 from autotuned.runtime.process import SIGHTINGS, process
 
 
@@ -16,12 +16,14 @@ def catch_up(kernels: Sequence[Kernel], limit_s: float) -> None:
     for calls, token, signature in sorted(SIGHTINGS.unplanned(), reverse=True):
         if time.monotonic() > deadline:
             return
+        if (kernel := kernels[kernel_number(signature)]).aten.is_choice:
+            continue
         with C._DisableTorchDispatch(), C.DisableTorchFunction():
             try:
-                number, settings, arguments = recreate(signature)
+                arguments = recreate(signature)
             except RuntimeError:  # there is no memory for its tensors now
                 continue
-            route = kernels[number].plan(signature, settings, arguments)
+            route = kernel.plan(signature, Settings.of(signature), arguments)
         SIGHTINGS.note_planned(token)
         for state in (part.state for part in route.parts) if route else ():
             state.calls += calls

@@ -5,7 +5,7 @@ import contextlib
 import functools
 import threading
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from types import CodeType
 from typing import Any
 
@@ -17,8 +17,9 @@ from autotuned.core.operator import Operator
 from autotuned.dropin import optimizer_steps
 from autotuned.dropin.catch_up import catch_up
 from autotuned.dropin.hook.bridge import HOOK
+from autotuned.dropin.hook.build import Build
 from autotuned.dropin.kernel import Kernel
-from autotuned.dropin.platform import PLATFORMS
+from autotuned.dropin.platform import CPU, GPU, PLATFORMS, Platform
 from autotuned.dropin.registration import Registration
 from autotuned.dropin.summary import print_summary
 from autotuned.runtime import capture
@@ -34,7 +35,7 @@ _switch_before: bool | None = None
 _kernels: list[Kernel] = []
 
 
-def enable(operators: Iterable[Operator], search: bool) -> contextlib.ExitStack:
+def enable(operators: Collection[Operator], search: bool) -> contextlib.ExitStack:
     """Take over the operators that we tune, and set the switch to `search`. Closing the result undoes just that."""
     global _switch_before
     search, undo = validate.boolean("search", search), contextlib.ExitStack()
@@ -58,18 +59,22 @@ def disable() -> None:
         _installed = _switch_before = None
 
 
-def kernels_of(operators: Iterable[Operator]) -> list[Kernel]:
+def kernels_of(operators: Iterable[Operator], platforms: Sequence[Platform] = PLATFORMS) -> list[Kernel]:
     found = [
         (operator, platform, aten)
         for operator in operators
-        for platform in PLATFORMS
-        if operator.in_dropin and platform.name in operator.platforms
+        for platform in platforms
+        if platform.name in operator.platforms
         for aten in operator.module("aten").kernels(platform)
     ]
     return [Kernel(number, *parts) for number, parts in enumerate(found)]
 
 
-def install(operators: Iterable[Operator]) -> None:
+def hook_build(operators: Iterable[Operator]) -> Build:
+    return Build({kernel.aten.name for kernel in kernels_of(operators, [CPU, GPU])})
+
+
+def install(operators: Collection[Operator]) -> None:
     global _installed
     if not hasattr(torch.library, "get_kernel"):
         raise BackendError(f"the drop-in needs PyTorch 2.9 or later, and this is {torch.__version__}")
@@ -90,18 +95,18 @@ def install(operators: Iterable[Operator]) -> None:
                     Registration(kernel.number, kernel.operator, kernel.platform, kernel.aten, _entry_point(kernel))
                 )
                 undo.callback(registrations[-1].remove)
-        HOOK.adopt(registrations)
+        HOOK.adopt(registrations, hook_build(operators))
         undo.callback(HOOK.release)
-        undo.callback(optimizer_steps.count_optimizer_steps().remove)
-        capture.detectors.append(_is_capturing)
-        undo.callback(capture.detectors.remove, _is_capturing)
+        undo.callback(optimizer_steps.count_optimizer_steps(HOOK.between_steps).remove)
+        capture.detectors.append(GPU.is_capturing)
+        undo.callback(capture.detectors.remove, GPU.is_capturing)
         undo.enter_context(take_over(_hide_from_dynamo))
         _installed = undo.pop_all()
 
 
 def _entry_point(kernel: Kernel) -> Callable[..., Any]:
-    def run(*arguments: Any) -> Any:
-        return kernel(arguments)
+    def run(*arguments: Any, **named: Any) -> Any:
+        return kernel(arguments, named)
 
     _hide_from_dynamo(run.__code__)
     return run
@@ -113,7 +118,3 @@ def _hide_from_dynamo(code: CodeType) -> None:
     frames: Any = torch._C._dynamo.eval_frame
     skip = frames._FrameAction.SKIP
     frames.set_code_exec_strategy(code, frames._FrameExecStrategy(skip, skip))
-
-
-def _is_capturing() -> bool:
-    return bool(torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())  # type: ignore[no-untyped-call]

@@ -3,6 +3,7 @@
 import functools
 import logging
 import time
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -13,13 +14,14 @@ from autotuned.base.errors import ArgumentError, ArgumentTypeError, BackendError
 from autotuned.core.operator import Operator
 from autotuned.dropin import optimizer_steps
 from autotuned.dropin.hook.bridge import HOOK
-from autotuned.dropin.platform import GPU, C, Platform, is_watched
-from autotuned.dropin.route import CallRoute
+from autotuned.dropin.platform import GPU, C, Platform, is_watched, overload_of
+from autotuned.dropin.route import CallRoute, spliced
 from autotuned.dropin.signatures import Settings
 from autotuned.dropin.translation import AtenKernel, Declined, Translation
 from autotuned.runtime import declined
 from autotuned.runtime.payoff import Recurrence
 from autotuned.runtime.process import SIGHTINGS, TABLE, process
+from autotuned.search.vetting import is_measuring
 
 _log = logging.getLogger("autotuned")
 
@@ -29,23 +31,23 @@ _DECLINED = Translation((), ())
 class Kernel:
     def __init__(self, number: int, operator: Operator, platform: Platform, aten: AtenKernel) -> None:
         self.number, self.operator, self.platform, self.aten = number, operator, platform, aten
-        schema = getattr(torch.ops.aten, aten.name).default._schema
-        self._defaults = tuple(argument.default_value for argument in schema.arguments)
+        self._defaults = [(one.name, one.default_value) for one in overload_of(aten.name)._schema.arguments]
 
-    def __call__(self, given: tuple[Any, ...]) -> Any:
+    def __call__(self, given: tuple[Any, ...], named: Mapping[str, Any]) -> Any:
         # A subclass of Tensor has seen the call already, and may refuse those that we make.
-        if has_torch_function(given):
+        if has_torch_function(spliced(given)):
             with C.DisableTorchFunction():
-                return self(given)
+                return self(given, named)
         if self.aten.is_forward:
             optimizer_steps.forward_has_run.value = 1
-        arguments = given + self._defaults[len(given) :]  # the dispatcher leaves out trailing ones that are defaults
+        # The dispatcher leaves out trailing ones that are defaults.
+        arguments = (*given, *[named.get(*default) for default in self._defaults[len(given) :]])
         stock, token = self.platform.stock(self.aten.name), HOOK.current_sighting()
-        if is_watched(arguments):
+        # The kernels that a search times call light operators in their turn.
+        if is_watched(spliced(arguments)) or (self.aten.light and is_measuring()):
             return stock(*arguments)
-        settings = self.platform.settings(arguments)
         try:
-            signature = TABLE.sign(settings.header(self.number), arguments, torch.Tensor)
+            signature, settings = self._sign(arguments)
         except Exception:  # such as a tensor whose storage is gone, of which PyTorch's kernel will complain
             return stock(*arguments)
         route: CallRoute | None = TABLE.routes.get(signature)
@@ -61,7 +63,7 @@ class Kernel:
                 return results
         if route is None and self._has_asked_for_determinism(settings):
             with HOOK.detached():
-                return self(given)
+                return stock(*arguments) if self.aten.light else self(given, named)
         if token is not None:
             SIGHTINGS.note_planned(token)
         is_new, route = route is None, route or self.plan(signature, settings, arguments)
@@ -77,7 +79,7 @@ class Kernel:
 
     def plan(self, signature: bytes, settings: Settings, arguments: tuple[Any, ...]) -> CallRoute | None:
         """A call that can't be planned is declined, so that any error comes from PyTorch. None means: try again."""
-        epoch, route = TABLE.epoch, CallRoute(self.operator, _DECLINED, arguments, settings)
+        epoch, route = TABLE.epoch, CallRoute(self.operator, self.aten, _DECLINED, arguments, settings)
         try:
             if not settings.enabled:
                 raise Declined("its vendor's library is turned off")
@@ -85,13 +87,15 @@ class Kernel:
             if torch.utils.data.get_worker_info():
                 raise Declined("this is a DataLoader's worker")
             HOOK.follow(process())
-            translation = self.aten.translate(settings, *arguments)
-            route = CallRoute(self.operator, translation, arguments, settings, self.aten.is_wrong_for)
+            if self.aten.probes and GPU.is_capturing():  # the probe would become part of the graph
+                return None
+            translation = self._translate(settings, arguments)
+            route = CallRoute(self.operator, self.aten, translation, arguments, settings)
         except (MemoryError, torch.OutOfMemoryError):
             return None
         except BackendError as error:
             _warn_once(str(error))
-        except (Declined, ArgumentError, ArgumentTypeError, RuntimeError) as reason:
+        except (Declined, ArgumentError, ArgumentTypeError, RuntimeError, IndexError, TypeError, ValueError) as reason:
             if "allocate" in str(reason):  # PyTorch's only sign that the host is out of memory
                 return None
             _log.debug("a call of %s is left to PyTorch: %s", self.aten.name, reason)
@@ -99,6 +103,17 @@ class Kernel:
         if TABLE.epoch == epoch:
             TABLE.remember(signature, route)
         return route
+
+    def _sign(self, arguments: tuple[Any, ...]) -> tuple[bytes, Settings]:
+        if self.aten.light:
+            signature = HOOK.current_signature()
+            return signature, Settings.of(signature)
+        settings = self.platform.settings(arguments)
+        return TABLE.sign(settings.header(self.number), arguments, torch.Tensor), settings
+
+    def _translate(self, settings: Settings, arguments: tuple[Any, ...]) -> Translation:
+        probed = [self.platform.stock(self.aten.name)(*arguments)] if self.aten.probes else []
+        return self.aten.translate(settings, *probed, *arguments)
 
     def _run(self, route: CallRoute, arguments: tuple[Any, ...]) -> Any:
         stock = self.platform.stock(self.aten.name)

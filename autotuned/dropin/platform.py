@@ -19,6 +19,20 @@ def suggest_memory_format(tensor: torch.Tensor) -> torch.memory_format:
     return channels_last if torch.ops.aten.is_strides_like_format(tensor, channels_last) else torch.contiguous_format
 
 
+def overload_of(operator: str) -> Any:
+    name, _, overload = operator.partition(".")
+    return getattr(getattr(torch.ops.aten, name), overload or "default")
+
+
+def by_position(operator: str, call: Callable[..., Any]) -> Callable[..., Any]:
+    """`call`, taking in their order also those of the operator's arguments that have to be named."""
+    parameters = overload_of(operator)._schema.arguments
+    if not (names := [parameter.name for parameter in parameters if parameter.kwarg_only]):
+        return call
+    count = len(parameters) - len(names)
+    return lambda *arguments: call(*arguments[:count], **dict(zip(names, arguments[count:], strict=False)))
+
+
 class Platform:
     name = "cpu"  # as in our devices' names
     key = "CPU"  # PyTorch's dispatch key
@@ -35,7 +49,7 @@ class Platform:
         repeatable = everywhere or on_gpu or on_cpu
         if self is CPU:
             return Settings(C._get_mkldnn_enabled(), everywhere or on_cpu, repeatable, True, C.get_num_threads())
-        allow_tf32 = arguments[0].dtype is not torch.float32 or _allows_tf32()
+        allow_tf32 = arguments[0].dtype is not torch.float32 or _allows_tf32("conv")
         return Settings(C._get_cudnn_enabled(), everywhere or on_gpu, repeatable, allow_tf32)
 
     def stock(self, operator: str) -> Callable[..., Any]:
@@ -49,36 +63,43 @@ class Platform:
             name, composite
         ):
             # Unlike a boxed call, this one releases the GIL.
-            found = functools.partial(getattr(torch.ops.aten, operator).default._op_dk, composite)
+            found = functools.partial(overload_of(operator)._op_dk, composite)
         else:
             found = functools.partial(torch.library.get_kernel(name, self.key).call_boxed, C.DispatchKeySet(key))
-        self._stock[operator] = found
-        return found
+        self._stock[operator] = by_position(operator, found)
+        return self._stock[operator]
 
-    def is_set_to(self, deterministic: bool, allow_tf32: bool | None) -> bool:
-        """Whether PyTorch's kernels now keep to this arithmetic. None is for a problem that TF32 does not bear on."""
+    def is_set_to(self, deterministic: bool, allow_tf32: bool | None, kind: str) -> bool:
+        """Whether PyTorch's kernels now keep to this arithmetic.
+
+        None is for a problem that TF32 does not bear on. PyTorch has one setting for each `kind`, conv and matmul.
+        """
         if self is CPU:
             return bool(C._get_mkldnn_enabled())
         as_asked = deterministic == (C._get_deterministic_algorithms() or C._get_cudnn_deterministic())
-        return bool(as_asked and allow_tf32 in (None, _allows_tf32()) and C._get_cudnn_enabled())
+        return bool(as_asked and allow_tf32 in (None, _allows_tf32(kind)) and C._get_cudnn_enabled())
 
     @contextlib.contextmanager
-    def set_to(self, deterministic: bool, allow_tf32: bool | None) -> Iterator[None]:
+    def set_to(self, deterministic: bool, allow_tf32: bool | None, kind: str) -> Iterator[None]:
         """Every thread sees these settings, so only a process that does nothing but tune may change them."""
-        before = C._get_cudnn_deterministic(), C._get_fp32_precision_getter("cuda", "conv")
+        before = C._get_cudnn_deterministic(), C._get_fp32_precision_getter("cuda", kind)
         C._set_cudnn_deterministic(deterministic)
         if allow_tf32 is not None:
-            C._set_fp32_precision_setter("cuda", "conv", "tf32" if allow_tf32 else "ieee")
+            C._set_fp32_precision_setter("cuda", kind, "tf32" if allow_tf32 else "ieee")
         try:
             yield
         finally:
             C._set_cudnn_deterministic(before[0])
-            C._set_fp32_precision_setter("cuda", "conv", before[1])
+            C._set_fp32_precision_setter("cuda", kind, before[1])
 
 
 class _Gpu(Platform):
     name = "rocm" if torch.version.hip else "cuda"
     key = "CUDA"
+
+    @staticmethod
+    def is_capturing() -> bool:
+        return bool(torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())  # type: ignore[no-untyped-call]
 
 
 def is_watched(arguments: tuple[Any, ...]) -> bool:
@@ -87,9 +108,9 @@ def is_watched(arguments: tuple[Any, ...]) -> bool:
     return bool(named or C._is_tracing())
 
 
-def _allows_tf32() -> bool:
+def _allows_tf32(kind: str) -> bool:
     """cudnn.allow_tf32 raises in a program that has used this newer setting."""
-    return bool(C._get_fp32_precision_getter("cuda", "conv") == "tf32")
+    return bool(C._get_fp32_precision_getter("cuda", kind) == "tf32")
 
 
 CPU, GPU = Platform(), _Gpu()

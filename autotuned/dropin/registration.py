@@ -9,6 +9,9 @@ from autotuned.core.operator import Operator
 from autotuned.dropin.platform import Platform
 from autotuned.dropin.translation import AtenKernel
 
+# A light operator's Python kernel is for the hook alone. It is registered for a device that no tensor is on.
+_SPARE_KEY = "PrivateUse3"
+
 
 class Registration:
     def __init__(
@@ -16,7 +19,8 @@ class Registration:
     ) -> None:
         self.number, self.operator, self.platform, self.aten = number, operator, platform, aten
         self._library = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
-        self._library.impl(aten.name, function, platform.key)  # type: ignore[no-untyped-call]
+        self._key = _SPARE_KEY if aten.light else platform.key
+        self._library.impl(aten.name, function, self._key)  # type: ignore[no-untyped-call]
         self._description = self._describe_current()
 
     @property
@@ -28,4 +32,4 @@ class Registration:
         self._library._destroy()  # type: ignore[no-untyped-call]
 
     def _describe_current(self) -> str:
-        return repr(torch.library.get_kernel(f"aten::{self.aten.name}", self.platform.key))
+        return repr(torch.library.get_kernel(f"aten::{self.aten.name}", self._key))

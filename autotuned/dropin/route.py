@@ -12,12 +12,17 @@ from autotuned.dropin import optimizer_steps
 from autotuned.dropin.platform import C
 from autotuned.dropin.signatures import Settings
 from autotuned.dropin.stock import stock_family
-from autotuned.dropin.translation import Declined, Derived, Empty, Given, Output, Part, Translation
+from autotuned.dropin.translation import AtenKernel, Choice, Declined, Derived, Empty, Given, Output, Part, Translation
 from autotuned.runtime.payoff import Recurrence, prospect
 from autotuned.runtime.process import TABLE, process
 from autotuned.runtime.routing import ProblemRoute, Tensors, is_empty
 from autotuned.runtime.subject import Arithmetic
 from autotuned.runtime.tensors.view import view_of
+
+
+def spliced(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A call's arguments at the positions that `Given` counts. A list of tensors always comes first."""
+    return (*arguments[0], *arguments[1:]) if isinstance(arguments[0], list) else arguments
 
 
 def evaluate(source: Any, arguments: tuple[Any, ...]) -> Any:
@@ -30,9 +35,10 @@ def evaluate(source: Any, arguments: tuple[Any, ...]) -> Any:
 
 class PartRoute(ProblemRoute):
     def __init__(
-        self, operator: Operator, part: Part, arguments: tuple[Any, ...], settings: Settings, stock_is_wrong: bool
+        self, operator: Operator, aten: AtenKernel, part: Part, arguments: tuple[Any, ...], settings: Settings
     ) -> None:
         problem = part.problem
+        stock_is_wrong = bool(aten.is_wrong_for and aten.is_wrong_for(problem))
         if is_empty(problem):
             raise Declined("it is empty")
         used = {operand.name for operand in problem.operands if operand}
@@ -40,7 +46,7 @@ class PartRoute(ProblemRoute):
         self.scalars, self.stock_is_wrong = part.scalars, stock_is_wrong
         self.written = [operand.name for operand in problem.operands if operand and operand.access == "write"]
         self.recurrence = Recurrence(0, 0.0, 0.0)
-        self.is_settled = False
+        self.is_settled = self.repays = False
         tensors = self.tensors(arguments)
         device = get_device(view_of("x", tensors[0]).device)
         if not operator.families_for(problem, device):
@@ -54,6 +60,7 @@ class PartRoute(ProblemRoute):
             result_strides=part.strides,
             arithmetic=Arithmetic(settings.deterministic, settings.repeatable),
         )
+        self.subject.may_miss = aten.light is not None
 
     def tensors(self, arguments: tuple[Any, ...]) -> Tensors:
         return tuple([evaluate(source, arguments) for source in self.inputs.values()])
@@ -63,7 +70,7 @@ class PartRoute(ProblemRoute):
         state, epoch = self.state, TABLE.epoch
         outlook = prospect(self.problem, self.device, self.recurrence, process().scheduler.job_s)
         running, hit = self.attend(_is_differentiated(tensors), outlook)
-        self.is_settled = self.version != -1
+        self.is_settled, self.repays = self.version != -1, self.repays or outlook.repays
         with state.lock:
             if state.is_chosen and state.running is running:
                 self.version, self.epoch = state.version, epoch
@@ -76,15 +83,12 @@ class CallRoute:
     def __init__(
         self,
         operator: Operator,
+        aten: AtenKernel,
         translation: Translation,
         arguments: tuple[Any, ...],
         settings: Settings,
-        is_wrong_for: Callable[[Any], bool] | None = None,
     ) -> None:
-        self.parts = [
-            PartRoute(operator, part, arguments, settings, bool(is_wrong_for and is_wrong_for(part.problem)))
-            for part in translation.parts
-        ]
+        self.parts = [PartRoute(operator, aten, part, spliced(arguments), settings) for part in translation.parts]
         self.results = translation.results
 
     @property
@@ -100,25 +104,37 @@ class CallRoute:
             if not part.is_settled:
                 part.version = -1
 
+    def chosen(self, running: Running) -> int | None:
+        """The call's result, if that is a Choice."""
+        if not isinstance(choice := self.results[0], Choice):
+            return None
+        if running.run:
+            return choice.by_detail[running.name.partition("/")[2]]
+        return choice.stock if running.tuned or self.parts[0].repays else choice.unplanned
+
     def run(self, arguments: tuple[Any, ...], stock: Callable[..., Any]) -> Any:
-        made: dict[Output, torch.Tensor] = {}
+        values, made, launched = spliced(arguments), dict[Output, torch.Tensor](), 0
         for number, part in enumerate(self.parts):
-            scalars = [evaluate(scalar, arguments) for scalar in part.scalars]
-            if (written := TABLE.run(part, part.tensors(arguments), scalars)) is not None:
-                tensors = written if isinstance(written, tuple) else (written,)
+            if isinstance(self.results[0], Choice):
+                running, hit = part.resolve(part.tensors(values))
+                part.state.count(running, hit)
+                return self.chosen(running)
+            scalars = [evaluate(scalar, values) for scalar in part.scalars]
+            if (written := TABLE.run(part, part.tensors(values), scalars)) is not None:
+                tensors, launched = written if isinstance(written, tuple) else (written,), launched + 1
                 made |= {Output(name, number): tensor for name, tensor in zip(part.written, tensors, strict=True)}
-        if not made:
+        if not launched:
             return stock(*arguments)
         results = [made.get(result) if isinstance(result, Output) else None for result in self.results]
-        if len({output.part for output in made}) < len(self.parts):
+        if launched < len(self.parts):
             mask = [wanted and ours is None for wanted, ours in zip(arguments[-1], results, strict=True)]
             others = stock(*arguments[:-1], mask)
             return tuple(other if ours is None else ours for ours, other in zip(results, others, strict=True))
         for index, result in enumerate(self.results):
             if isinstance(result, Empty):
-                results[index] = arguments[0].new_empty(0, dtype=result.dtype)
-            elif isinstance(result, Derived):
-                results[index] = evaluate(result, arguments)
+                results[index] = values[0].new_empty(0, dtype=result.dtype)
+            elif isinstance(result, Given | Derived):
+                results[index] = evaluate(result, values)
         return results[0] if len(results) == 1 else tuple(results)
 
 

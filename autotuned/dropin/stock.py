@@ -1,23 +1,22 @@
 """PyTorch's own kernel as a candidate, timed on a search's memory."""
 
 import contextlib
-import ctypes
 import functools
 import timeit
-import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from autotuned.base import settings
-from autotuned.base.errors import BackendError, OutOfMemory
+from autotuned.base.errors import OutOfMemory
 from autotuned.core.device import Device
 from autotuned.core.operator import Operator
 from autotuned.core.plan import Artifacts, Candidate, Plan, Task
-from autotuned.core.problem import Operand, Problem, Scalars
-from autotuned.dropin.platform import CPU, PLATFORMS, C, Platform
+from autotuned.core.problem import Problem, Scalars
+from autotuned.dropin.platform import PLATFORMS, C, Platform, by_position, overload_of
+from autotuned.dropin.tensor_plan import TensorPlan
 from autotuned.search.stock import StockFamily
 
 
@@ -29,7 +28,9 @@ def stock_family(
     A process that `owns_settings` runs nothing else, so PyTorch's can be changed to suit each problem.
     """
     platform = next((platform for platform in PLATFORMS if platform.name == device.platform), None)
-    if not (platform and operator.in_dropin and getattr(operator.module("aten"), "has_stock", bool)(problem)):
+    if not platform or not (aten := operator.module("aten")).kernels(platform):
+        return None
+    if not getattr(aten, "has_stock", bool)(problem):
         return None
     deterministic = deterministic or settings.get("FLAGS_cudnn_deterministic")
     return _TorchFamily(operator, problem, platform, deterministic, owns_settings)
@@ -44,7 +45,8 @@ class _TorchFamily(StockFamily):
         self.operator, self.problem, self.platform, self._owns_settings = operator, problem, platform, owns_settings
         self.kind, self.candidate = type(problem.computation), f"{self.name}/{problem.group}"
         has_tf32 = getattr(problem, "dtype", None) == "float32"
-        self._arithmetic = deterministic, getattr(problem, "allow_tf32", None) if has_tf32 else None
+        allow_tf32 = getattr(problem, "allow_tf32", None) if has_tf32 else None
+        self._arithmetic = deterministic, allow_tf32, getattr(operator.module("aten"), "TF32_SETTING", "conv")
 
     def candidates(self, task: Task[Any]) -> list[Candidate]:
         return [Candidate(self.problem.group)]
@@ -70,44 +72,20 @@ class _TorchFamily(StockFamily):
         return memory.data_ptr(), memory
 
 
-class _TorchPlan:
+class _TorchPlan(TensorPlan):
     """Its results go to tensors of PyTorch's, as they do in a job."""
 
-    workspace = 0
-
     def __init__(self, family: _TorchFamily, problem: Problem, device: Device) -> None:
-        self._family, self._problem, self._device = family, problem, device
-        self._pointers: Sequence[int] = ()
-        self._call: Callable[[], Any]
+        super().__init__(problem, device)
+        self._family = family
 
-    def run(self, pointers: Sequence[int], workspace: int, stream: int, scalars: Scalars) -> None:
-        try:
-            if pointers is not self._pointers:
-                self._call, self._pointers = self._prepare(pointers, scalars), pointers
-            self._call()
-        except torch.OutOfMemoryError as error:
-            raise OutOfMemory(str(error)) from None
-        except RuntimeError as error:
-            raise BackendError(str(error).partition("\n")[0]) from None
-
-    def artifacts(self) -> Artifacts:
-        return {}
-
-    def _prepare(self, pointers: Sequence[int], scalars: Scalars) -> Callable[[], Any]:
-        family, operands = self._family, zip(self._problem.operands, pointers, strict=True)
-        tensors = {operand.name: self._tensor(operand, address) for operand, address in operands if operand}
+    def _prepare(self, tensors: dict[str, Tensor], scalars: Scalars) -> Callable[[], Any]:
+        family = self._family
         name, *arguments = family.operator.module("aten").stock_call(self._problem, tensors, scalars)
+        if callable(name):
+            return functools.partial(name, *arguments)
         # This converts the arguments from Python just as the call does, and does nothing else.
-        schema = getattr(torch.ops.aten, name).default._schema
-        convert = functools.partial(C._check_schema_allow_fake_script_object, schema, *arguments)
+        check = functools.partial(C._check_schema_allow_fake_script_object, overload_of(name)._schema)
+        convert = functools.partial(by_position(name, check), *arguments)
         family.call_overhead_us = 1e6 * min(timeit.repeat(convert, number=1, repeat=5))
         return functools.partial(family.platform.stock(name), *arguments)
-
-    def _tensor(self, operand: Operand, address: int) -> Tensor:
-        if self._family.platform is CPU:
-            memory = torch.frombuffer((ctypes.c_char * operand.nbytes).from_address(address), dtype=torch.uint8)
-        else:
-            interface = {"data": (address, False), "shape": (operand.nbytes,), "typestr": "|u1", "version": 2}
-            holder = types.SimpleNamespace(__cuda_array_interface__=interface)
-            memory = torch.as_tensor(holder, device=f"cuda:{self._device.ordinal}")
-        return memory.view(getattr(torch, operand.dtype)).as_strided(operand.shape, operand.strides)

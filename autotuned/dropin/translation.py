@@ -17,7 +17,7 @@ class Declined(Exception):
 
 
 class Given(NamedTuple):
-    """The call's argument at this position."""
+    """The call's argument at this position. Each tensor of a list has a position of its own."""
 
     position: int
 
@@ -42,6 +42,14 @@ class Output(NamedTuple):
     part: int = 0
 
 
+class Choice(NamedTuple):
+    """The result of a call that only says which of PyTorch's own kernels is to run. No plan is launched for it."""
+
+    by_detail: Mapping[str, int]  # for our candidates
+    stock: int
+    unplanned: int  # for as long as the problem has no winner, and has not recurred enough to repay a search
+
+
 class Part(NamedTuple):
     """One problem of the call."""
 
@@ -55,18 +63,33 @@ class Translation(NamedTuple):
     """A call with several parts ends in a mask of the results wanted. PyTorch gets it for the parts that it runs."""
 
     parts: Sequence[Part]
-    results: Sequence[Output | Derived | Empty | None]
+    results: Sequence[Output | Given | Derived | Empty | Choice | None]
+
+
+class Light(NamedTuple):
+    """Marks an operator whose calls are too many and too short to go through Python. Only the native hook takes it.
+
+    Whether that is built differs from node to node, so where repeatable results are asked for, PyTorch keeps it.
+    """
+
+    least_bytes: int = 0  # of a call's largest tensor; a smaller call is PyTorch's without being signed
+    skips_uniform: bool = False  # and so is one whose tensors are dense, and alike in shape, strides and dtype
 
 
 class AtenKernel(NamedTuple):
-    name: str  # of the ATen operator
+    name: str  # of the ATen operator, as in "convolution" or "add.Tensor"
     translate: Callable[..., Translation]  # takes the Settings and then the call's arguments; raises Declined
     is_forward: bool = False  # an optimizer's step counts as one only if such a call came before it
     masked_parts: int = 0  # how many of the mask's first results are each a problem, where the call has several
     # Picks out the problems that PyTorch's kernel is known to get wrong. Ours runs for those from the first call on,
     # or raises. It is not asked at first sight about a call with a flag that is off, as `training` is in inference.
     is_wrong_for: Callable[[Any], bool] | None = None
+    light: Light | None = None
+    # PyTorch's kernel is run once, and `translate` gets its results after the Settings. So it need not know the rules
+    # for their shapes and strides, which change from release to release, and sees no call that PyTorch refuses.
+    probes: bool = False
+    is_choice: bool = False  # its result is a Choice, which depends on more than a stored signature can tell
 
 
-def outputs(*names: str) -> list[Output | Derived | Empty | None]:
+def outputs(*names: str) -> list[Output | Given | Derived | Empty | Choice | None]:
     return [Output(name) for name in names]

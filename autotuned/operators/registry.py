@@ -15,6 +15,13 @@ _FOLDERS = (
     "max_pool",
     "layer_norm",
     "rms_norm",
+    "group_norm",
+    "max_pool3d",
+    "resample",
+    "elementwise",
+    "cat",
+    "reduction",
+    "attention",
 )
 _DESCRIPTORS: list[Operator] = [import_module(f"autotuned.operators.{folder}").OPERATOR for folder in _FOLDERS]
 OPERATORS = {operator.group: operator for operator in _DESCRIPTORS}

@@ -209,7 +209,9 @@ class ProblemState(Slot):
 
     def _default(self, limit: int, may_miss: bool) -> Running:
         subject, record = self.subject, self.stored.record
-        must_hit = settings.get("AUTOTUNED_FROZEN") and self._memory_limit == UNLIMITED and not may_miss
+        must_hit = (
+            settings.get("AUTOTUNED_FROZEN") and self._memory_limit == UNLIMITED and not (may_miss or subject.may_miss)
+        )
         # A snapshot that is older than an operator has no record of it at all, and must go on working.
         if must_hit and (not subject.has_stock or self._cache.has_group(subject.key.group)):
             raise CacheMiss(

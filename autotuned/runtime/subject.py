@@ -55,6 +55,7 @@ class Subject(ABC):
     owner: object = None  # tells apart subjects that share a key but not their code, as two closures may
     former_key: Key | None = None  # where a record of format 1 may be filed instead
     has_stock = False
+    may_miss = False  # frozen mode runs the stock kernel where it has no record of it
     searches_at_call = False  # its search needs the call's own arguments, so it can't wait for the step's end
 
     def can_search(self) -> bool:

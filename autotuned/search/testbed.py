@@ -32,7 +32,7 @@ class _Pattern:
     ) -> None:
         if isinstance(values, tuple):
             centre, spread = values
-            values = rng.uniform(centre - spread, centre + spread, min(period, operand.size))
+            values = rng.uniform(centre - spread, centre + spread, min(period, operand.span))
         self._operand, self._stored = operand, encode(values, operand.dtype)
         # One period for each axis, so that offsets can be reduced axis by axis.
         self._values = np.tile(decode(self._stored, operand.dtype).astype(np.float64), len(operand.shape))
@@ -54,7 +54,7 @@ class _Pattern:
         device.copy(address + offset * stored.itemsize, stored.ctypes.data, stored.itemsize)
 
     def upload(self, device: Device, address: int) -> None:
-        head = np.resize(self._stored, min(self._operand.size, math.lcm(_COPY_ALIGNMENT, len(self._stored))))
+        head = np.resize(self._stored, min(self._operand.span, math.lcm(_COPY_ALIGNMENT, len(self._stored))))
         device.copy(address, head.ctypes.data, head.nbytes)
         done = head.nbytes
         while done < self._operand.nbytes:
@@ -131,7 +131,8 @@ class Testbed(contextlib.ExitStack):
     def _nonfinite(self, slot: int) -> int:
         operand = self._operands[slot]
         scanned_as = "float64" if operand.dtype == INDEX else operand.dtype  # poison is NaN, and no index is
-        return self._device.count_nonfinite(self._pointers[slot], scanned_as, operand.size)
+        gaps = operand.span - operand.size if operand.access == "write" else 0  # which must keep their poison
+        return self._device.count_nonfinite(self._pointers[slot], scanned_as, operand.span) - gaps
 
     def reset(self, plan: Plan) -> None:
         """Poison all that `plan` has to write, and restore what it updates."""

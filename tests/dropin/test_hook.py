@@ -16,7 +16,7 @@ from autotuned.dropin.hook.bridge import HOOK
 from tests.support import programs
 from tests.support.commands import run
 from tests.support.daemons import eventually
-from tests.support.dropin import assert_alike, dropin, run_by_us, small_model
+from tests.support.dropin import assert_alike, dropin, our_frames, run_by_us, small_model
 
 JOB = """
     import signal, time, torch
@@ -27,17 +27,6 @@ JOB = """
         return [HOOK.is_running, at.autotune_status()["tuned_rate"]]
 """
 ONCE = JOB + "    print(json.dumps(job()))"
-
-
-def our_frames(work):
-    """The functions of ours that Python runs during `work`, on this thread."""
-    seen, package = [], os.path.dirname(at.__file__)
-    sys.setprofile(lambda frame, event, _: event == "call" and seen.append(frame.f_code))
-    try:
-        work()
-    finally:
-        sys.setprofile(None)
-    return [code.co_name for code in seen if code.co_filename.startswith(package)]
 
 
 def passes(model, images):

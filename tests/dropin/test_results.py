@@ -14,6 +14,7 @@ import torch.nn.functional as F
 import autotuned as at
 from autotuned.dropin.platform import CPU
 from autotuned.dropin.route import CallRoute
+from autotuned.dropin.translation import AtenKernel
 from autotuned.operators.batch_norm import OPERATOR
 from autotuned.operators.batch_norm import aten as batch_norm
 from autotuned.runtime.process import process
@@ -131,7 +132,9 @@ def test_the_vendors_operators_take_their_arguments_in_their_own_order(vendor, m
 
     def call(translate, *arguments):
         settings = CPU.settings(arguments)
-        return CallRoute(OPERATOR, translate(vendor, settings, *arguments), arguments, settings).run(arguments, None)
+        return CallRoute(
+            OPERATOR, AtenKernel(vendor, translate), translate(vendor, settings, *arguments), arguments, settings
+        ).run(arguments, None)
 
     x, dy, weight, bias = torch.randn(4, 3, 5), torch.randn(4, 3, 5), torch.randn(3), torch.randn(3)
     results = call(batch_norm.forward, x, weight, bias, None, None, True, 0.1, 1e-3)

@@ -11,7 +11,7 @@ from autotuned.core.plan import Task
 from autotuned.operators.conv.convolution import DIRECTIONS
 from autotuned.operators.conv.rewrites.folding import Folding, mirror_image
 from autotuned.operators.conv.rewrites.products import Patches
-from autotuned.operators.conv.rewrites.reposed import MergedGroups, OtherLayout, SpaceToDepth
+from autotuned.operators.conv.rewrites.reposed import MergedGroups, OtherLayout, PaddedGroups, SpaceToDepth
 from tests.support.families import own_families
 from tests.support.plans import check_plan
 from tests.support.problems import pick, random_convolution
@@ -75,11 +75,12 @@ def test_a_matmul_adds_the_bias_itself(device, rng, channels_last):
 
 @both_layouts
 @every_direction
-@pytest.mark.parametrize("rewrite", [OtherLayout, MergedGroups])
+@pytest.mark.parametrize("rewrite", [OtherLayout, MergedGroups, PaddedGroups])
 def test_groups_stay_apart(device, rng, rewrite, direction, channels_last):
     def draw():
         conv = random_convolution(rng, direction=direction, channels_last=channels_last)
         change = {"merged": pick(rng, 2, 3, 4)} if rewrite is MergedGroups else {"channels_last": not channels_last}
+        change = {"multiple": pick(rng, 4, 8)} if rewrite is PaddedGroups else change
         return conv, str(Folding(("k",) * conv.rank, **change))
 
     check_forms(device, rng, rewrite, draw, 15, 1)

@@ -1,6 +1,8 @@
 """Running the same PyTorch code with and without the drop-in."""
 
 import contextlib
+import os
+import sys
 
 import torch
 from torch import nn
@@ -64,3 +66,14 @@ def small_model():
         nn.Flatten(),
         nn.Linear(8, 4),
     )
+
+
+def our_frames(work):
+    """The functions of ours that Python runs during `work`, on this thread."""
+    seen, package = [], os.path.dirname(at.__file__)
+    sys.setprofile(lambda frame, event, _: event == "call" and seen.append(frame.f_code))
+    try:
+        work()
+    finally:
+        sys.setprofile(None)
+    return [code.co_name for code in seen if code.co_filename.startswith(package)]

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import hashlib
+import os
 import re
 import threading
 import zlib
@@ -46,7 +47,7 @@ def _expanded(file: Path) -> str:
     lines = [f'#line 1 "{name}"']
     for number, line in enumerate(file.read_text().splitlines(), 1):
         if included := re.fullmatch(r'#include "(.+)"', line):
-            beside = file.with_name(included[1])
+            beside = Path(os.path.normpath(file.parent / included[1]))
             line = f'{_expanded(beside if beside.exists() else _SHARED / included[1])}\n#line {number + 1} "{name}"'
         lines.append(line)
     return "\n".join(lines)
@@ -127,6 +128,16 @@ class Modules:
         self._by_source: dict[Source, Module] = {}
         self._by_build: dict[tuple[str, bytes], Module] = {}
         self._locks: dict[Source, threading.RLock] = {}  # reentrant, since a signal handler may interrupt a holder
+        self._tables: dict[bytes, int] = {}
+
+    def table(self, content: bytes) -> int:
+        """The address of a small constant on the device. Like a module, it stays for captured graphs to use."""
+        if content not in self._tables:
+            address, host = self._context.allocate(len(content)), ctypes.create_string_buffer(content)
+            self._context.copy(address, ctypes.addressof(host), len(content))
+            self._context.synchronize()  # it may be read on any stream
+            self._tables[content] = address
+        return self._tables[content]
 
     def is_loaded(self, source: Source) -> bool:
         return source in self._by_source

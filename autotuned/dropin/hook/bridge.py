@@ -12,6 +12,8 @@ from collections.abc import Iterator, Sequence
 from ctypes import c_int64, c_void_p
 from typing import Any
 
+import torch
+
 from autotuned.base import settings
 from autotuned.base.errors import Error
 from autotuned.dropin import optimizer_steps
@@ -20,6 +22,7 @@ from autotuned.dropin.hook.program import Program
 from autotuned.dropin.platform import GPU, PLATFORMS
 from autotuned.dropin.registration import Registration
 from autotuned.dropin.route import CallRoute
+from autotuned.dropin.translation import Light
 from autotuned.runtime.process import SIGHTINGS, TABLE, Process, process
 from autotuned.runtime.subject import LARGE_BYTES
 
@@ -28,8 +31,8 @@ _log = logging.getLogger("autotuned")
 _LOOK_INTERVAL_S = 0.5
 # hook.cpp's functions, each with the count of its arguments. All of those, and all results, are 64-bit integers.
 _FUNCTIONS = {
-    "set_up": 1, "hold": 6, "take_over": 1, "release": 0, "count_into": 2,
-    "current_sighting": 0, "current_arguments": 0, "swap_current": 1, "publish": 3, "dropped": 0,
+    "set_up": 1, "hold": 1, "take_over": 1, "release": 0, "count_into": 2, "current_sighting": 0,
+    "current_arguments": 0, "current_words": 0, "current_length": 0, "swap_current": 1, "publish": 3, "dropped": 0,
 }  # fmt: skip
 
 
@@ -38,6 +41,7 @@ class Hook:
         self.is_running = False
         self._library: Any = None
         self._registrations: Sequence[Registration] = ()
+        self._waiting: list[Registration] = []  # those that the hook has yet to take over
         self._look_at = math.inf  # when to see whether the build has finished
         self._has_started_build = False
         self._process: Process | None = None
@@ -45,16 +49,24 @@ class Hook:
         self._counters: list[object] = []
         self._numbers = itertools.count(1)
 
-    def adopt(self, registrations: Sequence[Registration]) -> None:
+    def adopt(self, registrations: Sequence[Registration], build: Build) -> None:
         """Take the place of these kernels now if the hook is built, else when it is."""
-        self._registrations = registrations
+        self._registrations, self._waiting = registrations, list(registrations)
         if settings.get("AUTOTUNED_HOOK"):
-            self._build = Build({registration.aten.name for registration in registrations})
-            self._look_at = 0.0
+            self._build, self._look_at = build, 0.0
+            self.between_steps()
+            if not self.is_running:  # a model may call no operator that Python takes
+                torch.cuda._lazy_call(self._start_build)  # type: ignore[no-untyped-call]
+
+    def between_steps(self) -> None:
+        """Only now are light operators taken over, since no checkpointed block is waiting to be recomputed."""
+        if time.monotonic() > self._look_at:
             self._take_over_if_built()
+        if self.is_running and self._waiting:
+            self._take_over(light=True)
 
     def release(self) -> None:
-        self._look_at, self._registrations = math.inf, ()
+        self._look_at, self._registrations, self._waiting = math.inf, (), []
         if self.is_running:
             self._library.release()
             self.is_running = False
@@ -66,6 +78,9 @@ class Hook:
             for registration in self._registrations:
                 self._counters.append(current.ledger.counters[registration.operator.group])
                 self._library.count_into(registration.number, id(self._counters[-1]))
+        self._start_build()
+
+    def _start_build(self) -> None:
         if self._look_at < math.inf and not self._has_started_build:
             self._has_started_build = True
             try:
@@ -81,6 +96,9 @@ class Hook:
                 self._take_over_if_built()
             return None
         return SIGHTINGS.token_at(address) if (address := self._library.current_sighting()) else None
+
+    def current_signature(self) -> bytes:
+        return ctypes.string_at(self._library.current_words(), 8 * self._library.current_length())
 
     @contextlib.contextmanager
     def detached(self) -> Iterator[None]:
@@ -116,18 +134,24 @@ class Hook:
                 return
         if self._look_at == math.inf:  # another thread has done it meanwhile
             return
-        self._look_at, self._process, self.is_running = math.inf, None, True
-        for registration in filter(lambda registration: registration.is_on_top, self._registrations):
-            aten = registration.aten
-            place = self._build.operators.index(aten.name)
-            # The hook holds on to the Python kernel, and finds the one before it once that is out of the way.
-            traits = registration.platform is GPU, aten.is_forward, bool(aten.is_wrong_for), aten.masked_parts
-            self._library.hold(registration.number, place, *traits)
-            registration.remove()
-            self._library.take_over(registration.number)
+        self._look_at, self.is_running = math.inf, True
         # Python signs calls in its own way, so what it has seen tells the hook nothing. That holds only the first time.
         if not self._counters:
             SIGHTINGS.forgive()
+        self._take_over(light=False)
+
+    def _take_over(self, light: bool) -> None:
+        due = [registration for registration in self._waiting if bool(registration.aten.light) == light]
+        self._waiting, self._process = [other for other in self._waiting if other not in due], None
+        for registration in filter(lambda registration: registration.is_on_top, due):
+            aten = registration.aten
+            place = self._build.operators.index(aten.name)
+            traits = registration.platform is GPU, aten.is_forward, bool(aten.is_wrong_for), aten.masked_parts, light
+            words = array("q", [registration.number, place, *traits, *(aten.light or Light())])
+            # The hook holds on to the Python kernel, and finds the one before it once that is out of the way.
+            self._library.hold(words.buffer_info()[0])
+            registration.remove()
+            self._library.take_over(registration.number)
         if started := process.if_made():
             self.follow(started)
 
@@ -147,6 +171,7 @@ def _load(path: str) -> Any:
         id(SIGHTINGS),
         *SIGHTINGS.functions(),
         TABLE.epoch_address,
+        SIGHTINGS.step_address,
         ctypes.addressof(optimizer_steps.forward_has_run),
     ]
     shared = array("q", [*addresses, current_stream or 0, LARGE_BYTES])

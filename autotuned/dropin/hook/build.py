@@ -101,13 +101,17 @@ class Build:
             *compiler,
             *("-std=c++20", "-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-w"),
             f"-D_GLIBCXX_USE_CXX11_ABI={int(torch._C._GLIBCXX_USE_CXX11_ABI)}",
-            f"-DOPERATORS(X)={' '.join(f'X({name})' for name in self.operators)}",
+            f"-DOPERATORS(X)={' '.join(f'X({name})' for name in self.operators).replace('.', '_')}",
             *(f"-I{_TORCH / folder}" for folder in ("include", "include/torch/csrc/api/include")),
             *("-include", "ATen/core/Tensor.h"),
-            *(word for name in self.operators for word in ("-include", f"ATen/ops/{name}_ops.h")),
+            *(word for name in self.operators for word in ("-include", _header(name))),
             str(_SOURCES / "hook.cpp"),
             *(f"-L{_TORCH / 'lib'}", "-lc10", "-ltorch_cpu"),
         ]
+
+
+def _header(operator: str) -> str:
+    return f"ATen/ops/{operator.partition('.')[0].removesuffix('_')}_ops.h"
 
 
 def _is_private(folder: Path) -> bool:

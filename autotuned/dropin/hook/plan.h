@@ -33,12 +33,17 @@ struct Shared {
     Sighted (*sight)(void* sightings, const int64_t* words, int length, int has_route);
     void (*note_stock_call)(Sighted, double least_seconds, void* counters, int problems);
     void (*count_call)(void* slot, void* running, int hit);
-    const volatile int64_t* epoch;
+    const volatile int64_t *epoch, *step;
     int* forward_has_run;
     int32_t (*current_stream)(int32_t device, void** stream);
     int64_t large_bytes;
 };
 
 inline Shared shared;
+
+// Of one operator on one platform. bridge.py fills it in, and translation.py explains it.
+struct Traits {
+    int64_t number, place, gpu, is_forward, stock_may_be_wrong, masked_parts, is_light, least_bytes, skips_uniform;
+};
 
 }  // namespace autotuned

@@ -30,22 +30,26 @@ class Program:
     def of(cls, route: CallRoute, argument_count: int) -> "Program | None":
         """None if the route is out of date already, or has a plan that needs Python."""
         program, slots, made = cls(argument_count), list[int](), dict[Output, int]()
-        epoch = TABLE.epoch
+        epoch, whole, chosen = TABLE.epoch, True, None
         for number, part in enumerate(route.parts):
             state, running = part.slot, part.slot and part.slot.running
             if not (state and running) or (part.version, part.epoch) != (state.version, epoch):
                 return None
-            if running.plan and running.plan.needs_python:
-                return None
             program.kept += [state, running]
             slots += [id(state), id(running), state.version_address, part.version]
-            if running.plan:
+            if (chosen := route.chosen(running)) is not None or not running.plan:
+                whole = False
+            elif running.plan.needs_python:
+                return None
+            else:
                 made |= {Output(name, number): value for name, value in program._launch(part, running).items()}
-        whole = len({output.part for output in made}) == len(route.parts)
-        results = [
-            made.get(one, _ABSENT) if isinstance(one, Output) else program._value(one) if whole else _ABSENT
-            for one in route.results
-        ]
+
+        def result(source: Any) -> int:
+            if isinstance(source, Output):
+                return made.get(source, _ABSENT)
+            return chosen if chosen is not None else program._value(source) if whole else _ABSENT
+
+        results = list(map(result, route.results))
         program.words = [epoch, not route.is_settled, whole, len(route.parts), *slots, len(results), *results]
         program.words += [len(program._instructions), *(word for words in program._instructions for word in words)]
         return program

@@ -25,7 +25,7 @@ struct Values {
 class Route {
 public:
     std::vector<int64_t> signature;
-    std::vector<int64_t> results;  // each a value, or -1 for None or for PyTorch's
+    std::vector<int64_t> results;  // each a value, or -1 for None or for PyTorch's; or attention's backend
     bool watched;                  // one of its problems is untuned, so its calls are sighted
     bool whole;                    // none of its problems is left to PyTorch's kernel
 
@@ -161,18 +161,9 @@ private:
     static bool can_launch(const Instruction& launch, const Call& call, void* stream) {
         int capturing = 0;
         if (stream && (!launch.capture_query || launch.capture_query(stream, &capturing) != 0 || capturing)) return false;
-        for (const Pointer& pointer : launch.pointers) {
-            if (!pointer.written || pointer.value >= call.count) continue;
-            for (int other = 0; other < call.count; ++other)
-                if (other != pointer.value && call.tensors[other] && meet(*call.tensors[pointer.value], *call.tensors[other]))
-                    return false;
-        }
+        for (const Pointer& pointer : launch.pointers)
+            if (pointer.written && pointer.value < call.count && call.meets_another(pointer.value)) return false;
         return true;
-    }
-
-    static bool meet(const at::Tensor& a, const at::Tensor& b) {
-        auto a_start = static_cast<const char*>(a.const_data_ptr()), b_start = static_cast<const char*>(b.const_data_ptr());
-        return a_start < b_start + Call::extent(b) && b_start < a_start + Call::extent(a);
     }
 
     static bool launch(const Instruction& launch, const Values& values, void* stream) {

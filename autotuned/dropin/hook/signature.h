@@ -4,24 +4,28 @@
 #include <ATen/Context.h>
 #include <ATen/Parallel.h>
 #include <ATen/TracerMode.h>
+#include <ATen/core/IListRef.h>
 #include <ATen/core/Tensor.h>
 #include <torch/version.h>
 
 #include <array>
+#include <bit>
 #include <optional>
+
+#include "plan.h"
 
 namespace autotuned {
 
 struct Call {
     static constexpr int MOST_WORDS = 320, MOST_ARGUMENTS = 16;
-    static constexpr int64_t REPEATABLE = 4;
-    enum Tag { NONE, BOOL, INTEGER, REAL, LIST, TEXT, TENSOR };
+    static constexpr int64_t REPEATABLE = 4, DIFFERENTIATED = 32;
+    enum Tag { NONE, BOOL, INTEGER, REAL, LIST, TEXT, TENSOR, EXACT };
 
     int64_t words[MOST_WORDS];
     int length = 1;
     bool signable = true;  // otherwise the call is PyTorch's to run, or to refuse
     bool flags_are_on = true;  // all of its bool arguments
-    // By position; null for an argument that is no tensor.
+    // By position, in which each tensor of a list counts; null for an argument that is no tensor.
     const at::Tensor* tensors[MOST_ARGUMENTS] = {};
     double reals[MOST_ARGUMENTS];
     int count = 0;
@@ -29,11 +33,23 @@ struct Call {
     unsigned mask = 0;   // its last argument, if that says which results are wanted
 
     template <class... Args>
-    Call(int kernel, bool gpu, const Args&... args) {
+    Call(const Traits& traits, bool writes_first, const Args&... args) : traits_(traits) {
         static_assert(sizeof...(Args) <= MOST_ARGUMENTS);
         ((add(args), ++count), ...);
         signable &= tensors[0] != nullptr && !at::tracer::impl::is_dispatch_enabled();
-        if (signable) words[0] = header(kernel, gpu);
+        if (!signable) return;
+        words[0] = header(traits.number, traits.gpu);
+        if (traits.is_light && (words[0] & REPEATABLE || (writes_first && meets_another(0)))) signable = false;
+    }
+
+    bool meets_another(int position) const {
+        auto start = [&](int at) { return static_cast<const char*>(tensors[at]->const_data_ptr()); };
+        for (int other = 0; other < count; ++other) {
+            if (other == position || !tensors[other]) continue;
+            if (start(position) < start(other) + extent(*tensors[other]) && start(other) < start(position) + extent(*tensors[position]))
+                return true;
+        }
+        return false;
     }
 
     uint64_t hash() const {
@@ -41,6 +57,10 @@ struct Call {
         for (int i = 0; i < length; ++i) mixed[i & 1] = (mixed[i & 1] ^ mixed[i & 1] >> 29 ^ words[i]) * 0x9E3779B97F4A7C15;
         return mixed[0] ^ (mixed[1] << 31 | mixed[1] >> 33);
     }
+
+private:
+    static constexpr size_t LONGEST_LIST = 8;
+    const Traits& traits_;
 
     // From a tensor's first element to the end of its last.
     static int64_t extent(const at::Tensor& tensor) {
@@ -50,25 +70,27 @@ struct Call {
         return tensor.numel() ? (last + 1) * tensor.itemsize() : 0;
     }
 
-private:
     int64_t header(int64_t kernel, bool gpu) const {
         auto& context = at::globalContext();
         bool everywhere = context.deterministicAlgorithms();
         bool on_gpu = context.deterministicCuDNN(), on_cpu = context.deterministicMkldnn();
         bool enabled = gpu ? context.userEnabledCuDNN() : context.userEnabledMkldnn();
-        bool tf32 = !gpu || tensors[0]->scalar_type() != at::kFloat || allows_tf32();
+        bool has_tf32 = gpu && tensors[0]->scalar_type() == at::kFloat;
+        bool matmul_tf32 = has_tf32 && traits_.is_light && matmul_allows_tf32() && !at::NoTF32Guard::should_disable_tf32();
         int64_t flags = enabled | (everywhere || (gpu ? on_gpu : on_cpu)) << 1 | (everywhere || on_gpu || on_cpu) << 2 |
-                        tf32 << 3;
+                        (!has_tf32 || allows_tf32()) << 3 | matmul_tf32 << 4;
         return flags | kernel << 8 | int64_t(gpu ? 0 : at::get_num_threads()) << 32;
     }
 
-    static bool allows_tf32() {
 #if TORCH_VERSION_MAJOR == 2 && TORCH_VERSION_MINOR == 9
-        return at::globalContext().allowTF32CuDNN("conv");
+    static bool allows_tf32() { return at::globalContext().allowTF32CuDNN("conv"); }
+    static bool matmul_allows_tf32() { return at::globalContext().float32Precision("cuda", "matmul") == "tf32"; }
 #else
-        return at::globalContext().allowTF32CuDNN(at::Float32Op::CONV);
-#endif
+    static bool allows_tf32() { return at::globalContext().allowTF32CuDNN(at::Float32Op::CONV); }
+    static bool matmul_allows_tf32() {
+        return at::globalContext().float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL) == at::Float32Precision::TF32;
     }
+#endif
 
     void put(int64_t word) {
         if (length < MOST_WORDS) words[length++] = word;
@@ -78,7 +100,26 @@ private:
     void add(bool value) { flags_are_on &= value, put(BOOL | value << 8); }
     void add(int64_t value) { put(INTEGER), put(value); }
     void add(const c10::SymInt& value) { signable &= !value.is_heap_allocated(), add(value.as_int_unchecked()); }
-    void add(double value) { reals[count] = value, put(REAL | (value >= 1e-30) << 8); }
+    void add(at::ScalarType type) { add(int64_t(type)); }
+
+    void add(double value) {
+        reals[count] = value;
+        if (traits_.is_light) put(EXACT), put(std::bit_cast<int64_t>(value));
+        else put(REAL | (value >= 1e-30) << 8);
+    }
+
+    // Only 1 is taken, so that a factor which changes with every step makes no new signatures.
+    void add(const at::Scalar& factor) {
+        signable &= !factor.isSymbolic() && !factor.isComplex() && !factor.isBoolean() && factor.toDouble() == 1;
+        add(int64_t(1));
+    }
+
+    void add(const at::ITensorListRef& list) {
+        if (!(signable &= list.size() > 0 && list.size() <= LONGEST_LIST)) return;
+        put(LIST | list.size() << 8);
+        for (const at::Tensor& tensor : list) add(tensor), ++count;
+        --count;
+    }
 
     template <class Item>
     void add(c10::ArrayRef<Item> items) {
@@ -105,6 +146,9 @@ private:
         bool whole = impl.storage().data() && offset + bytes <= int64_t(impl.storage().nbytes());
         if (!(signable &= bytes == 0 || whole)) return;
         int64_t misalignment = (reinterpret_cast<intptr_t>(impl.storage().data()) + offset) & 15;
+        // A light operator is worth no copy of an operand. It may be handed a number, or a negation that is still pending.
+        if (traits_.is_light)
+            signable &= !misalignment && tensor.is_cuda() == bool(traits_.gpu) && impl.dim() > 0 && !impl.is_neg() && !impl.is_conj();
         put(TENSOR | impl.dim() << 8 | type_code(tensor.scalar_type()) << 16 | 8 * itemsize << 24 |
             (misalignment & -misalignment) << 40);
         put(tensor.is_cpu() ? int64_t(1) << 32 : int64_t(2) << 32 | tensor.get_device());

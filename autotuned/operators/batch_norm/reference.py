@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from autotuned.operators.batch_norm.problem import BatchNormProblem
 
 # Far enough out that E[x²] - E[x]² fails, near enough that the dtype still resolves a spread of 1.
-_LARGE_MEAN = {"bfloat16": 64.0, "float16": 256.0, "float32": 1000.0, "float64": 1e7}
+LARGE_MEAN = {"bfloat16": 64.0, "float16": 256.0, "float32": 1000.0, "float64": 1e7}
 LARGE_MEAN_CHECK = "a large mean"
 _LONG_REDUCTION = 100_000
 
@@ -36,7 +36,7 @@ def checks(problem: "BatchNormProblem") -> list[Check]:
         read = {slot: operand for slot, operand in enumerate(problem.operands) if operand and operand.access != "write"}
         return Check({slot: ranges[operand.name] for slot, operand in read.items()}, (0.25, 0.01), name=name)
 
-    return [around(_LARGE_MEAN[problem.dtype], LARGE_MEAN_CHECK), around(0.5)]
+    return [around(LARGE_MEAN[problem.dtype], LARGE_MEAN_CHECK), around(0.5)]
 
 
 def expected(

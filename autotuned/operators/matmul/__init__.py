@@ -18,7 +18,9 @@ _SAMPLES = [
 _BENCHMARKS = [
     _linear(8192, 768, 2304, bias=True),
     _linear(4096, 4096, 11008),
-    _linear(1024, 768, 50257),
+    _linear(8192, 768, 50257),
+    MatmulProblem(a=(8192, 50257), b=(50257, 768), dtype="bfloat16"),
+    MatmulProblem(a=(50257, 8192), b=(8192, 768), transpose_a=True, dtype="bfloat16"),
     _linear(1, 4096, 11008),
     _linear(16, 11008, 4096),
     _linear(8192, 4096, 16),
@@ -27,4 +29,4 @@ _BENCHMARKS = [
     MatmulProblem(a=(96, 512, 64), b=(96, 64, 512), transpose_b=True, dtype="bfloat16"),
 ]
 
-OPERATOR = Operator(__name__, MatmulProblem, ("cuda", "cpu"), _SAMPLES, _BENCHMARKS, in_dropin=False)
+OPERATOR = Operator(__name__, MatmulProblem, ("cuda", "cpu"), _SAMPLES, _BENCHMARKS)

@@ -17,6 +17,7 @@ from autotuned.devices.cuda.device import CudaDevice
 from autotuned.devices.cuda.kernels.finish import FinishFamily
 from autotuned.operators.matmul.algorithms import Algorithms, Config
 from autotuned.operators.matmul.gemm import UNFUSED, Gemm, gemms
+from autotuned.operators.matmul.padded import PaddedFamily
 from autotuned.operators.matmul.problem import MatmulProblem
 
 _WORKSPACE_BYTES = 128 << 20
@@ -28,7 +29,8 @@ _SHORTEST_PART = 1024
 
 
 def families(device: CudaDevice) -> Families:
-    return [CublasLtFamily(device)]
+    products = CublasLtFamily(device)
+    return [products, PaddedFamily([products, *device.passes])]
 
 
 def library(device: CudaDevice) -> str:

@@ -6,7 +6,7 @@ import math
 from typing import NamedTuple
 
 from autotuned.base.dtypes import ITEMSIZE
-from autotuned.base.layout import ceil_div
+from autotuned.base.layout import Shape, ceil_div
 from autotuned.core.families import Families
 from autotuned.core.operator import OWN_KERNELS
 from autotuned.core.plan import Plan
@@ -31,8 +31,9 @@ def library(device: CudaDevice) -> str:
 class _Geometry(ctypes.Structure):
     _fields_ = (
         ("threads", ctypes.c_int64),
-        *((name, Divisor) for name in ("vectors", "columns", "bands")),
-        *((name, ctypes.c_int) for name in ("channels", "height", "width", "out_h", "out_w", "pad_h", "pad_w")),
+        *((name, Divisor) for name in ("vectors", "columns", "bands", "layers")),
+        *((name, ctypes.c_int) for name in ("channels", "depth", "height", "width", "out_d", "out_h", "out_w")),
+        *((name, ctypes.c_int) for name in ("pad_d", "pad_h", "pad_w")),
     )
 
 
@@ -56,8 +57,10 @@ class MaxPoolFamily(TiledFamily[MaxPoolProblem, _Share]):
 
     def source(self, tiling: _Share) -> Source:
         pool, width, rows = tiling
-        window = dict(zip(("WINDOW_H", "WINDOW_W", "STRIDE_H", "STRIDE_W"), pool.window + pool.stride, strict=True))
+        sizes = {"WINDOW": _in_3d(pool.window), "STRIDE": _in_3d(pool.stride)}
+        window = {f"{name}_{axis}": size for name in sizes for axis, size in zip("DHW", sizes[name], strict=True)}
         kind = {"FORWARD": int(pool.direction == "forward"), "CHANNELS_LAST": int(pool.channels_last)}
+        kind["DEEP"] = int(pool.rank == 3)
         return Source.beside(__file__, "kernels.cu", T=pool.dtype, WIDTH=width, ROWS=rows, **kind, **window)
 
     def _plan(self, module: Module, tiling: _Share) -> Plan:
@@ -67,7 +70,7 @@ class MaxPoolFamily(TiledFamily[MaxPoolProblem, _Share]):
 
 
 def _shares(pool: MaxPoolProblem) -> dict[str, _Share]:
-    taps = math.prod(map(max, pool.window, pool.stride))
+    taps = math.prod(map(max, pool.window[-2:], pool.stride[-2:]))
     widest = min(16 // ITEMSIZE[pool.dtype], _MOST_TAPS_A_THREAD // taps)
     widths = [width for width in (8, 4, 2, 1) if width <= widest and pool.image_channels % width == 0]
     # Narrow vectors write their indices in whole sectors, so they are worth a try too. Lone channels are not.
@@ -84,8 +87,12 @@ def _geometry(pool: MaxPoolProblem, width: int, rows: int) -> _Geometry:
     if pool.direction == "backward":
         axes = zip(pool.input[2:], pool.padding, pool.stride, strict=True)
         cells = tuple(ceil_div(size + padding, stride) for size, padding, stride in axes)
-    counts = pool.image_channels // width, cells[1], ceil_div(cells[0], rows)
+    layers, lines, columns = _in_3d(cells)
+    counts = pool.image_channels // width, columns, ceil_div(lines, rows), layers
     threads = pool.input[0] * pool.input[1] // pool.image_channels * math.prod(counts)
-    return _Geometry(
-        threads, *map(Divisor, counts), pool.image_channels, *pool.input[2:], *pool.output[2:], *pool.padding
-    )
+    sizes = *_in_3d(pool.input[2:]), *_in_3d(pool.output[2:]), *_in_3d(pool.padding, 0)
+    return _Geometry(threads, *map(Divisor, counts), pool.image_channels, *sizes)
+
+
+def _in_3d(sizes: Shape, depth: int = 1) -> Shape:
+    return (depth, *sizes)[-3:]

@@ -1,5 +1,6 @@
-"""Max pooling in two dimensions, with indices. Only the PyTorch drop-in poses it."""
+"""Max pooling with indices. Only the PyTorch drop-in poses it."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal
@@ -22,15 +23,17 @@ _MOST_IMAGE_OUTPUTS = 2**23  # the check of a gradient holds one image's indices
 class MaxPoolProblem(Problem):
     """Plans take (x, y, indices) forward and (dy, indices, dx) backward.
 
-    An index is row * width + column in x's plane: that of a window's last NaN, else of its first maximum.
+    An index counts the pixels of x's plane or volume, row by row: that of a window's last NaN, else of its first
+    maximum.
     """
 
     group: ClassVar[str] = "aten::max_pool2d"  # the plain name is free for users' tunable functions
+    rank: ClassVar[int] = 2
 
     input: Shape
     window: Shape
     stride: Shape
-    padding: Shape = (0, 0)
+    padding: Shape = (0,)
     ceil_mode: bool = False
     dtype: str = "float32"
     layout: str = "NCHW"
@@ -38,13 +41,13 @@ class MaxPoolProblem(Problem):
 
     def __post_init__(self) -> None:
         self._set(
-            input=validate.shape("input (x)", self.input, range(4, 5)),
-            window=validate.per_axis("window", self.window, 2, 1),
-            stride=validate.per_axis("stride", self.stride, 2, 1),
-            padding=validate.per_axis("padding", self.padding, 2, 0),
+            input=validate.shape("input (x)", self.input, range(self.rank + 2, self.rank + 3)),
+            window=validate.per_axis("window", self.window, self.rank, 1),
+            stride=validate.per_axis("stride", self.stride, self.rank, 1),
+            padding=validate.per_axis("padding", self.padding, self.rank, 0),
             ceil_mode=validate.boolean("ceil_mode", self.ceil_mode),
             dtype=dtype_name("dtype", self.dtype),
-            layout=layout_name(4, names_channels_last(self.layout)),
+            layout=layout_name(self.rank + 2, names_channels_last(self.layout)),
             direction=validate.one_of("direction", self.direction, ("forward", "backward")),
         )
         if max(*self.window, *self.stride) > _LONGEST_WINDOW:
@@ -53,7 +56,7 @@ class MaxPoolProblem(Problem):
             raise ArgumentError(f"padding is {self.padding}; it may be at most half of the window {self.window}")
         if min(self.output[2:]) < 1:
             raise ArgumentError(f"input (x) of shape {self.input} is smaller than the window {self.window}")
-        if self.image_channels * self.output[2] * self.output[3] > _MOST_IMAGE_OUTPUTS:
+        if self.image_channels * math.prod(self.output[2:]) > _MOST_IMAGE_OUTPUTS:
             raise ArgumentError(f"input (x) of shape {self.input} has images past the limit of 2^23 outputs")
 
     @property

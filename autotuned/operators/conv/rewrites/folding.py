@@ -56,7 +56,7 @@ class _Fold:
 
 @dataclass(frozen=True)
 class Folding:
-    """Written as "1x4.c16.nhwc": the axes, the multiple that the channels are padded to, and the new layout.
+    """Written as "1x4.c16.nhwc": the axes, the multiple that each group's channels are padded to, and the layout.
 
     ".g4" may follow, which merges every 4 groups into one, and ".m", which starts from the mirror image.
     """
@@ -104,6 +104,11 @@ class Folding:
             w_filters = _block_diagonal(conv, self.merged)
         x_channels = channels(conv.x[1], [fold.x_channel for fold in folds])
         w_channels = channels(conv.w[1] * self.merged, [fold.w_channel for fold in folds])
+        if conv.groups > 1 and self.multiple > 1:
+            x_channels, w_filters, outputs = (
+                _padded_groups(axis, count, conv.groups, self.multiple)
+                for axis, count in ((1, conv.x[1]), (0, conv.w[0]), (1, conv.y[1]))
+            )
         x, x_packing = packed(conv.x, [f.x_start for f in folds], batch, x_channels, [f.x for f in folds])
         w, w_packing = packed(conv.w, [f.w_start for f in folds], w_filters, w_channels, [f.w for f in folds])
         y, y_packing = packed(conv.y, [0] * conv.rank, batch, outputs, [f.y for f in folds])
@@ -119,7 +124,7 @@ class Folding:
     def _applies_to(self, conv: Convolution) -> bool:
         if len(self.axes) != conv.rank or conv.groups % self.merged:
             return False
-        if conv.groups > 1 and (set(self.axes) != {KEEP} or self.multiple > 1):
+        if conv.groups > 1 and (set(self.axes) != {KEEP} or min(self.multiple, self.merged) > 1):
             return False
         for how, taps, stride, dilation in zip(self.axes, conv.w[2:], conv.stride, conv.dilation, strict=True):
             dilated = dilation > 1 and taps > 1
@@ -147,6 +152,11 @@ def _flipped(packing: Packing, original: Convolution) -> Packing:
     filters, channels, *spatial = original.strides(original.w)
     origin = sum((taps - 1) * stride for taps, stride in zip(original.w[2:], spatial, strict=True))
     return dataclasses.replace(packing, strides=(channels, filters, *(-stride for stride in spatial)), origin=origin)
+
+
+def _padded_groups(axis: int, count: int, groups: int, multiple: int) -> list[Part]:
+    each = count // groups
+    return [Part(axis, groups, each), Part(axis, each, padding=-each % multiple)]
 
 
 def _block_diagonal(conv: Convolution, merged: int) -> list[Part]:

@@ -12,12 +12,23 @@ from autotuned.operators.conv.rewrites.reposed import (
     MergedGroups,
     OtherLayout,
     PaddedChannels,
+    PaddedGroups,
     SpaceToDepth,
 )
 from autotuned.operators.conv.rewrites.split import BatchSplit
 from autotuned.operators.conv.rewrites.unfused import Unfused
 
-_REWRITES = (Pointwise, Patches, Im2col, SpaceToDepth, JoinedOutputs, MergedGroups, PaddedChannels, OtherLayout)
+_REWRITES = (
+    Pointwise,
+    Patches,
+    Im2col,
+    SpaceToDepth,
+    JoinedOutputs,
+    MergedGroups,
+    PaddedChannels,
+    PaddedGroups,
+    OtherLayout,
+)
 
 
 def with_rewrites(own: Families, device: Device) -> Families:

@@ -15,6 +15,7 @@ LEAST_FLOPS = 20_000_000
 FEW_CHANNELS = 8
 _LARGE_FILTER = 25
 _MOST_JOINED_FILTERS = 512
+_WIDEST_GROUP = 64
 _LONGEST_STRIDE = 8  # that a GPU's tensor memory accelerator takes
 
 
@@ -128,6 +129,21 @@ class PaddedChannels(_Reposed):
                 and -conv.x[1] % (4 * vector(conv)) > vector(conv)
             ):
                 yield str(Folding((KEEP,) * conv.rank, 4 * vector(conv)))
+
+
+class PaddedGroups(_Reposed):
+    """Each group's channels with zeros up to a power of two. cuDNN runs other widths one group at a time."""
+
+    name = "padded_groups.v1"
+    multiplies_by_zeros = False
+
+    def _can_compute(self, computation: Convolution) -> bool:
+        width = computation.w[1]
+        return computation.groups > 1 and width.bit_count() > 1 and width * computation.groups == computation.w[0]
+
+    def forms(self, conv: Convolution) -> Iterator[str]:
+        if conv.flops >= LEAST_FLOPS and _uses_tensor_cores(conv) and conv.w[1] % _WIDEST_GROUP:
+            yield str(Folding((KEEP,) * conv.rank, min(1 << conv.w[1].bit_length(), _WIDEST_GROUP)))
 
 
 class OtherLayout(_Reposed):

@@ -1,0 +1,113 @@
+// The choice of attention's backend. PyTorch's own code prepares the arguments and runs whichever is chosen.
+//
+// It asks for the choice through a function pointer and not the dispatcher, so that pointer is what we replace.
+#pragma once
+
+#include <ATen/SavedTensorHooks.h>
+#include <ATen/native/transformers/attention.h>
+#include <c10/core/AutogradState.h>
+
+#include "kernel.h"
+
+namespace torch::autograd {
+int get_current_graph_task_id();  // its header would double the time of the build
+}
+
+namespace autotuned {
+
+// Backends save different tensors and drop different elements, so a checkpointed block must be recomputed by the one
+// that ran it first. A signature's backend therefore changes only after a step, and with no recomputation to come.
+class Checkpoints {
+public:
+    int64_t first_run(uint64_t signature, int64_t wanted) {
+        std::lock_guard lock(mutex_);
+        auto [found, is_new] = held_.try_emplace(signature);
+        Held& held = found->second;
+        if (is_new || (held.to_recompute == 0 && held.step != *shared.step)) held.backend = wanted;
+        held.step = *shared.step, ++held.to_recompute;
+        return held.backend;
+    }
+
+    int64_t recomputation(uint64_t signature, int64_t otherwise) {
+        std::lock_guard lock(mutex_);
+        auto found = held_.find(signature);
+        if (found == held_.end()) return otherwise;
+        --found->second.to_recompute;
+        return found->second.backend;
+    }
+
+private:
+    struct Held { int64_t backend, to_recompute, step; };
+    std::mutex mutex_;
+    std::unordered_map<uint64_t, Held> held_;
+};
+
+class Attention {
+public:
+    using Mask = const std::optional<at::Tensor>&;
+    using Tensor = const at::Tensor&;
+
+    static void take_over(Kernel& kernel) {
+        kernel_ = &kernel, is_on = true;
+        at::native::_fused_sdp_choice_stub.set_cuda_dispatch_ptr(choose);
+    }
+
+    // The pointer stays ours when the drop-in is disabled, for the sake of the recomputations that are still to come.
+    static inline volatile bool is_on = false;
+
+private:
+    static constexpr int64_t CUDNN = int64_t(at::SDPBackend::cudnn_attention);
+    static inline const Kernel* kernel_;
+    static inline Checkpoints& checkpoints_ = *new Checkpoints;
+
+    template <class... Args>
+    static int64_t decide(Tensor q, Tensor k, Tensor v, Mask mask, Args... rest) {
+        const Kernel& kernel = *kernel_;
+        const c10::DispatchKeySet keys(c10::DispatchKey::CUDA);
+        int64_t stock = kernel.stock.call<int64_t, Tensor, Tensor, Tensor, Mask, Args...>(kernel.aten, keys, q, k, v, mask, rest...);
+        if (!is_plain(q) || !is_plain(k) || !is_plain(v) || (mask && (!is_plain(*mask) || mask->requires_grad()))) return stock;
+        Call call(kernel.traits, false, q, k, v, mask, rest...);
+        if (!call.signable) return stock;
+
+        // A Function's forward, which is where a reentrant checkpoint first runs, has both gradient modes off.
+        const auto& state = c10::AutogradState::get_tls_state();
+        bool in_backward = torch::autograd::get_current_graph_task_id() != -1;
+        bool may_be_checkpointed = in_backward || (!state.get_fw_grad_mode() && !state.get_inference_mode()) ||
+                                   !at::SavedTensorDefaultHooks::get_tls_state().stack.empty();
+        bool is_recorded = state.get_grad_mode() && (q.requires_grad() || k.requires_grad() || v.requires_grad());
+        call.words[0] |= (may_be_checkpointed || is_recorded) * Call::DIFFERENTIATED | (allowed() | stock << 3) << 32;
+        if (in_backward) return checkpoints_.recomputation(call.hash(), stock);
+
+        int64_t wanted = stock;
+        if (is_on) {
+            Values values{call};
+            // Planning the call takes a hundredth of the time that cuDNN takes to plan a new length.
+            const Verdict verdict(kernel, values, stock == CUDNN);
+            if (verdict.action == Verdict::PYTHON) {
+                wanted = verdict.hand_over<int64_t, Tensor, Tensor, Tensor, Mask, Args...>(kernel, call, keys, q, k, v, mask, rest...);
+            } else {
+                if (verdict.route && !verdict.route->results.empty()) wanted = verdict.route->results[0];
+                verdict.finish(kernel, call);
+            }
+        }
+        return may_be_checkpointed ? checkpoints_.first_run(call.hash(), wanted) : wanted;
+    }
+
+    static int64_t choose(Tensor q, Tensor k, Tensor v, Mask mask, double dropout, bool causal, std::optional<double> scale, bool grouped) {
+        return decide(q, k, v, mask, dropout, causal, scale, grouped);
+    }
+
+    // This runs above the dispatcher, so it also meets subclasses, and the wrappers of vmap and of the compiler.
+    static bool is_plain(Tensor tensor) {
+        using Key = c10::DispatchKey;
+        constexpr c10::DispatchKeySet WRAPPED({Key::Python, Key::Functionalize, Key::FuncTorchBatched, Key::FuncTorchGradWrapper, Key::Batched});
+        return tensor.defined() && !tensor.key_set().has_any(WRAPPED);
+    }
+
+    static int64_t allowed() {
+        auto& context = at::globalContext();
+        return context.userEnabledFlashSDP() | context.userEnabledMemEfficientSDP() << 1 | context.userEnabledCuDNNSDP() << 2;
+    }
+};
+
+}  // namespace autotuned

@@ -1,0 +1,102 @@
+// An operator that the hook has taken, and the decision about each of its calls.
+#pragma once
+
+#include <c10/core/GradMode.h>
+#include <c10/util/ScopeExit.h>
+
+#include "routes.h"
+
+namespace autotuned {
+
+// PyTorch hands out a registered kernel only for boxed calls, which cost more than our whole budget for a call that
+// we decline. An explicit instantiation may name a private member, so this gets at the unboxed kernel inside.
+const c10::KernelFunction& inside(const c10::SafeKernelFunction&);
+template <auto member>
+struct Opener {
+    friend const c10::KernelFunction& inside(const c10::SafeKernelFunction& kernel) { return kernel.*member; }
+};
+template struct Opener<&c10::SafeKernelFunction::kernel_>;
+
+// One operator on one platform. It is never freed, since a call may still be using it when the drop-in is disabled.
+struct Kernel {
+    Traits traits;
+    c10::OperatorHandle aten;
+    c10::KernelFunction python, stock;
+    void* volatile counters = nullptr;
+    std::optional<c10::RegistrationHandleRAII> registration;
+
+    c10::DispatchKey key() const { return traits.gpu ? c10::DispatchKey::CUDA : c10::DispatchKey::CPU; }
+    c10::KernelFunction registered(c10::DispatchKey at) const { return inside(aten.getComputedKernelForDispatchKey(at)); }
+};
+
+// The call that this thread is handing to Python.
+struct Handover {
+    const Call& call;
+    void* sighting;
+};
+inline thread_local const Handover* current = nullptr;
+
+constexpr double GPU_BYTES_A_SECOND = 1e12;  // of a call's inputs, since the host's time there says little
+
+// What to do with a call, all of which is the same for every operator.
+struct Verdict {
+    enum Action { STOCK, RESULTS, PYTHON } action = STOCK;
+    std::shared_ptr<const Route> route;
+    Sighted sighted{};
+
+    // A call that `needs_route` is planned at first sight.
+    Verdict(const Kernel& kernel, Values& values, bool needs_route = false) {
+        const Call& call = values.call;
+        const Traits& traits = kernel.traits;
+        // Optimizers call the light operators too, but with gradients off.
+        if (traits.is_light ? c10::GradMode::is_enabled() : traits.is_forward) *shared.forward_has_run = 1;
+        if (!call.signable) return;
+        route = Routes::instance().find(call);
+        bool stale = route && !route->is_current();
+        if (!route || stale || route->watched) {
+            sighted = shared.sight(shared.sightings, call.words, call.length, route && !stale);
+            // Neither a right result nor a repeatable one may depend on how often the call has been seen.
+            needs_route |= traits.gpu && call.words[0] & Call::REPEATABLE && call.nbytes >= shared.large_bytes;
+            needs_route |= traits.stock_may_be_wrong && call.flags_are_on;
+            if (sighted.wakes || stale || (needs_route && !route) || !kernel.counters) action = PYTHON;
+        }
+        if (route && action != PYTHON) {
+            if (route->runs_ours()) action = route->run(values) ? RESULTS : PYTHON;
+            if (action != PYTHON) route->count();
+        }
+    }
+
+    template <class Result, class... Args>
+    Result hand_over(const Kernel& kernel, const Call& call, c10::DispatchKeySet keys, Args... args) const {
+        const Handover handover{call, sighted.sighting}, *outer = std::exchange(current, &handover);
+        auto restore = c10::make_scope_exit([outer] { current = outer; });
+        return kernel.python.template call<Result, Args...>(kernel.aten, keys, args...);
+    }
+
+    void finish(const Kernel& kernel, const Call& call) const {
+        if (!sighted.sighting) return;
+        unsigned counted = (1u << kernel.traits.masked_parts) - 1;
+        int problems = route ? 0 : counted ? std::popcount(call.mask & counted) : 1;
+        shared.note_stock_call(sighted, kernel.traits.gpu ? call.nbytes / GPU_BYTES_A_SECOND : 0, kernel.counters, problems);
+    }
+
+    // Puts our results in the place of PyTorch's, or of nothing.
+    void fill(Values& values, std::initializer_list<at::Tensor*> results) const {
+        const int64_t* value = route->results.data();
+        for (at::Tensor* result : results) {
+            if (*value >= 0) *result = std::move(values.made[*value - values.call.count]);
+            ++value;
+        }
+    }
+
+    // An argument for PyTorch's kernel, where a mask asks it only for the results that we have not made.
+    template <class Argument>
+    const Argument& rest(const Argument& argument) const { return argument; }
+    template <size_t N>
+    std::array<bool, N> rest(std::array<bool, N> wanted) const {
+        for (size_t i = 0; i < N && action == RESULTS; ++i) wanted[i] &= route->results[i] < 0;
+        return wanted;
+    }
+};
+
+}  // namespace autotuned

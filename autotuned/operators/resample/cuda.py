@@ -1,0 +1,162 @@
+"""Our resampling kernels as candidates. kernels.cu explains the terms."""
+
+import ctypes
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from autotuned.base.dtypes import ITEMSIZE
+from autotuned.base.layout import Shape, ceil_div
+from autotuned.core.families import Families
+from autotuned.core.operator import OWN_KERNELS
+from autotuned.core.plan import Plan
+from autotuned.devices.cuda.device import CudaDevice
+from autotuned.devices.cuda.kernels.divisor import Divisor
+from autotuned.devices.cuda.kernels.packed import widest
+from autotuned.devices.cuda.modules import KernelPlan, Module, Source, constant, pointer
+from autotuned.devices.cuda.tiled_family import TiledFamily
+from autotuned.operators.resample import taps
+from autotuned.operators.resample.problem import ResampleProblem
+
+_THREADS = 256  # as in kernels.cu
+_MOST_STAGED = 12288  # floats, which any GPU's shared memory holds
+_STAGED_SIZES = (4096, 8192)
+_BAND, _MOST_UNROLLED_TAPS, _MOST_LOADS = 4, 4, 8
+_MOST_TABLE_ENTRIES = 1 << 18
+_MOST_FOR_32_BITS = 2**31 - 2**20  # rows in all, and elements in an image
+
+
+def families(device: CudaDevice) -> Families:
+    return [ResampleFamily(device)]
+
+
+def library(device: CudaDevice) -> str:
+    return OWN_KERNELS
+
+
+class _Axis(ctypes.Structure):
+    _fields_ = (("taps", ctypes.c_uint64), ("outputs", Divisor), ("inputs", ctypes.c_int), ("count", ctypes.c_int))
+
+
+class _Geometry(ctypes.Structure):
+    _fields_ = (
+        ("axes", _Axis * 3),
+        *((name, Divisor) for name in ("channels", "reads", "writes")),
+        *((name, ctypes.c_int) for name in ("rows", "block_rows")),
+    )
+
+
+class _Images(NamedTuple):
+    """A problem in three dimensions."""
+
+    images: int
+    channels: int
+    read: Shape
+    written: Shape
+    terms: list[taps.Terms]
+    dtype: str
+
+    @classmethod
+    def of(cls, problem: ResampleProblem) -> "_Images":
+        rank, channels = len(problem.sizes), problem.input[1] if problem.channels_last else 1
+        read, written = ((1,) * (3 - rank) + shape[-rank:] for shape in problem.shapes)
+        terms = [taps.picked(np.zeros(1))] * (3 - rank) + problem.terms
+        return cls(math.prod(problem.input[:-rank]) // channels, channels, read, written, terms, problem.dtype)
+
+    @property
+    def rows(self) -> int:
+        return self.images * self.written[0] * self.written[1]
+
+    @property
+    def row_lengths(self) -> tuple[int, int]:
+        return self.read[2] * self.channels, self.written[2] * self.channels
+
+
+class _Tiling(NamedTuple):
+    images: _Images
+    width: int
+    batch: int
+    tall: int
+    wide: int = 1
+    block_rows: int = 0  # where it is staged
+    stored: int = 1
+
+    def __str__(self) -> str:
+        return (
+            f"staged-r{self.block_rows}b{self.batch}s{self.stored}"
+            if self.block_rows
+            else f"direct-b{self.batch}t{self.tall}"
+        )
+
+
+class ResampleFamily(TiledFamily[ResampleProblem, _Tiling]):
+    name = "resample.v1"
+    kind = ResampleProblem
+
+    def _can_compute(self, computation: ResampleProblem) -> bool:
+        images = _Images.of(computation)
+        entries = max(terms.most() * size for terms, size in zip(images.terms, images.written, strict=True))
+        counted = images.rows, *(math.prod(sizes) * images.channels for sizes in (images.read, images.written))
+        return entries <= _MOST_TABLE_ENTRIES and max(counted) <= _MOST_FOR_32_BITS
+
+    def tilings(self, computation: ResampleProblem) -> dict[str, _Tiling]:
+        images = _Images.of(computation)
+        direct, staged = list(_direct(images)), list(_staged(images))
+        if direct[0].width * ITEMSIZE[images.dtype] == 16:
+            listed = direct + staged[:1]
+        else:
+            listed = staged + (direct if images.channels > 1 or not staged else [])
+        return {str(tiling): tiling for tiling in listed}
+
+    def source(self, tiling: _Tiling) -> Source:
+        images, across = tiling.images, tiling.images.terms[2].most()
+        macros = {"WIDTH": tiling.width, "BATCH": tiling.batch, "TALL": tiling.tall, "WIDE": tiling.wide}
+        macros |= {"DEEP": int(images.read[0] * images.written[0] > 1 or images.terms[0].weights.tolist() != [1])}
+        if tiling.block_rows:
+            macros |= {"STORED": tiling.stored, "BAND": math.gcd(tiling.block_rows, _BAND)}
+            macros |= {"ALL_TAPS": across if across <= _MOST_UNROLLED_TAPS else 0}
+        return Source.beside(__file__, "kernels.cu", T=images.dtype, STAGED=int(bool(tiling.block_rows)), **macros)
+
+    def _plan(self, module: Module, tiling: _Tiling) -> Plan:
+        images, (read, written) = tiling.images, tiling.images.row_lengths
+        writes = written // (tiling.stored if tiling.block_rows else tiling.width)
+        axes = tuple(map(self._axis, images.terms, images.read, images.written))
+        counts = map(Divisor, (images.channels, read // tiling.width, writes))
+        arguments = [pointer(0), pointer(1), constant(_Geometry(axes, *counts, images.rows, tiling.block_rows))]
+        if tiling.block_rows:
+            blocks = ceil_div(images.rows, tiling.block_rows)
+        else:
+            blocks = ceil_div(ceil_div(images.rows, tiling.batch) * writes, _THREADS)
+        return KernelPlan(
+            module, [module.launch("resample", [blocks], [_THREADS], arguments, 4 * tiling.block_rows * read)]
+        )
+
+    def _axis(self, terms: taps.Terms, inputs: int, outputs: int) -> _Axis:
+        indices, weights = terms.taps(outputs)
+        address = self._device.modules.table(np.stack([indices, weights.view(np.int32)], -1).tobytes())
+        return _Axis(address, Divisor(outputs), inputs, len(indices))
+
+
+def _direct(images: _Images) -> Iterator[_Tiling]:
+    tall, wide = (min(terms.most(), _MOST_UNROLLED_TAPS) for terms in images.terms[1:])
+    tall = min(tall, _MOST_LOADS // wide)
+    for batch in (2, 4, 1):
+        if batch * tall * wide <= _MOST_LOADS:
+            yield _Tiling(images, widest(images.dtype, images.channels), batch, tall, wide)
+
+
+def _staged(images: _Images) -> Iterator[_Tiling]:
+    (read, written), tall = images.row_lengths, min(images.terms[1].most(), _MOST_UNROLLED_TAPS)
+    if read > _MOST_STAGED:
+        return
+    most_stored = widest(images.dtype, written)
+    # Wider stores take fewer instructions, but their threads' reads of shared memory collide more.
+    for size, stored in zip(
+        _STAGED_SIZES * 2, (4, 4, 2, 2) if ITEMSIZE[images.dtype] == 2 else (1, 1, 4, 4), strict=True
+    ):
+        rows = max(1, size // max(read, written // 4))
+        rows -= rows % _BAND if rows > _BAND else 0
+        batch = math.gcd(rows, max(1, _MOST_UNROLLED_TAPS // tall))
+        yield _Tiling(images, widest(images.dtype, read), batch, tall, block_rows=rows, stored=min(stored, most_stored))
