@@ -21,6 +21,7 @@ _FOLDERS = (
     "elementwise",
     "cat",
     "reduction",
+    "log_softmax",
     "attention",
 )
 _DESCRIPTORS: list[Operator] = [import_module(f"autotuned.operators.{folder}").OPERATOR for folder in _FOLDERS]

@@ -1,7 +1,6 @@
 """The choice of attention's backend, which the drop-in makes on an NVIDIA GPU."""
 
 import contextlib
-import dataclasses
 import itertools
 
 import pytest
@@ -13,6 +12,7 @@ from torch.utils.checkpoint import checkpoint
 import autotuned as at
 import autotuned.torch
 from autotuned.runtime.process import process
+from tests.support.commands import run
 from tests.support.dropin import assert_alike, dropin, our_frames
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -38,8 +38,8 @@ def attention_states():
 
 def pin(state, backend):
     name = next(trial.name for trial in state.stored.record.trials if trial.name.endswith(backend))
-    with state.lock:
-        state.adopt(dataclasses.replace(state.stored, pin=name))
+    run("pin", state.subject.key.id, name)
+    process().problems.refresh(state, always=True)
 
 
 MASKS = {

@@ -20,16 +20,19 @@ EXACT = ("elementwise", "cat")
 ROUNDS = int(__import__("os").environ.get("ROUNDS", 12))
 
 
+def memory_of(tensor):
+    return tensor.new_empty(0).set_(tensor.untyped_storage())
+
+
 def fresh(tensor, dtype=None):
     """With the same strides, and the same values in its gaps."""
-    memory = tensor.new_empty(0).set_(tensor.untyped_storage()).to(dtype or tensor.dtype, copy=True)
+    memory = memory_of(tensor).to(dtype or tensor.dtype, copy=True)
     return memory.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
 
 
 def outcome(function, tensors, differentiates):
-    """The result, and the gradients or else all the memory that a call in place could have changed."""
     if not differentiates:
-        return function(*tensors), tensors[0].new_empty(0).set_(tensors[0].untyped_storage())
+        return (function(*tensors),)
     y = function(*(tensor.requires_grad_() for tensor in tensors))
     dy = torch.empty_like(y).copy_(torch.arange(y.numel(), device=DEVICE).mul(37).remainder(64).view(y.shape) / 32 - 1)
     return y.detach(), *torch.autograd.grad(y, tensors, dy)
@@ -67,14 +70,16 @@ def test_random_calls_give_pytorchs_results_and_every_candidate_passes(name, rng
         for _ in range(ROUNDS):
             function, tensors = maker(rng)
             note = f"{function} of {[(tensor.shape, tensor.stride(), tensor.dtype) for tensor in tensors]}"
-            precise = outcome(function, [fresh(tensor, torch.float32) for tensor in tensors], differentiates)
-            stock, *copies = ([fresh(tensor) for tensor in tensors] for _ in range(3))
-            stock = outcome(function, stock, differentiates)
+            # On a GPU with channels last, PyTorch 2.11 leaves the padding out of an average pool's gradient.
+            precise = outcome(function, [fresh(each, torch.float32).contiguous() for each in tensors], differentiates)
+            theirs, *copies = ([fresh(tensor) for tensor in tensors] for _ in range(3))
+            stock = outcome(function, theirs, differentiates)
             shut_down()
             with unsearched_kernels_of_ours(monkeypatch):
                 # The first call goes through Python, and the second stays in the hook.
                 outcomes = [outcome(function, each, differentiates) for each in copies]
-            for got in outcomes:
+            for got, given in zip(outcomes, copies, strict=True):
+                assert torch.equal(memory_of(given[0]), memory_of(theirs[0])), note  # with its gaps
                 if name in EXACT:
                     assert got[0].stride() == stock[0].stride(), note
                     assert all(map(torch.equal, got, stock)), note
@@ -101,6 +106,7 @@ LARGE = [
     _large("aten::elementwise", operation="mul", shape=_ROWS.shape, strides=_ROWS.strides, inputs=(_ROWS, _ROW)),
     _large("aten::elementwise", operation="copy", shape=_ROWS.shape, strides=(1, _ROWS.shape[0]), inputs=(_ROWS,)),
     _large("aten::cat", inputs=(_ROWS, Strided.dense((8, 1032), "bfloat16")), axis=0, strides=_ROWS.strides),
+    *(_large("aten::log_softmax", input=(2**16 + 1, 2**15), direction=way) for way in ("forward", "backward")),
     *(_large("aten::reduction", input=_ROWS, axes=(axis,)) for axis in (0, 1)),
     *(
         _large("aten::group_norm", input=(66, 128, 512, 512), groups=32, direction=way)
@@ -126,3 +132,12 @@ def test_kernels_past_two_to_the_31_elements():
     for operator, problem in LARGE:
         _, plan = heuristic_plan(problem, Task(problem, device), operator.families_for(problem, device), ())
         assert fault_of(problem, device, plan) is None, str(problem)
+
+
+def test_log_softmax_treats_infinities_and_nans_as_pytorch_does(monkeypatch):
+    x = torch.randn(5, 8192, device=DEVICE)
+    x[0, :8000], x[1], x[2, 5], x[3, 8191], x[4, 1:] = -torch.inf, -torch.inf, torch.inf, torch.nan, -3e38
+    with light_operators(monkeypatch, "aten::log_softmax"), unsearched_kernels_of_ours(monkeypatch):
+        got = x.log_softmax(1)
+    assert run_by_us()
+    torch.testing.assert_close(got, x.log_softmax(1), equal_nan=True)

@@ -61,7 +61,7 @@ _FUNCTIONAL = {
     ],
 }
 LIGHT = {f"nn.functional.{name}": group for group, names in _FUNCTIONAL.items() for name in names}
-LIGHT |= dict.fromkeys(["add", "sub", "mul", "div.no_rounding_mode", "contiguous", "half"], "aten::elementwise")
+LIGHT |= dict.fromkeys(["add", "sub", "mul", "div.no_rounding_mode", "half"], "aten::elementwise")
 LIGHT |= dict.fromkeys(["cat", "stack"], "aten::cat") | dict.fromkeys(["sum", "mean"], "aten::reduction")
 LIGHT |= dict.fromkeys(["mm", "addmm.decomposed", "bmm", "nn.functional.linear"], "matmul")
 

@@ -31,6 +31,7 @@ LAYERS = {
     "space_to_depth": layer((2, 3, 62, 64), (64, 3, 7, 7), stride=2, padding=3),
     "joined": layer((2, 24, 48, 50), (24, 24, 3, 3), padding=1),
     "merged": layer((4, 64, 24, 24), (64, 8, 3, 3), padding=1, groups=8),
+    "padded_groups": layer((4, 72, 14, 14), (72, 24, 3, 3), padding=1, groups=3),
     "padded": layer((2, 35, 17, 17), (67, 35, 3, 3), padding=1),
     "layout": layer((2, 40, 15, 16), (72, 40, 3, 3), "NCHW", padding=1),
 }

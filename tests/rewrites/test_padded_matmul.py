@@ -7,8 +7,10 @@ import pytest
 from autotuned.core.families import first_heuristic
 from autotuned.core.plan import Task
 from autotuned.operators import matmul
+from autotuned.operators.elementwise.cuda import ElementwiseFamily
 from autotuned.operators.matmul.padded import PaddedFamily, _padded
 from autotuned.operators.matmul.problem import MatmulProblem
+from tests.support.emulated_gpu import emulated_gpu
 from tests.support.plans import check_plan
 from tests.support.problems import pick
 
@@ -16,6 +18,7 @@ from tests.support.problems import pick
 @pytest.mark.parametrize(("transpose_a", "transpose_b"), list(itertools.product((False, True), repeat=2)))
 def test_any_of_its_sizes_may_be_odd(device, rng, transpose_a, transpose_b):
     inner = [*matmul.OPERATOR.families(device), *device.passes]
+    inner.append(ElementwiseFamily(emulated_gpu() if device.name == "cpu" else device))
     for m, n, k in itertools.product((16, 21), (24, 13), (32, 9)):
         batch = pick(rng, (), (), (3,))
         options = {"transpose_a": transpose_a, "transpose_b": transpose_b, "bias": pick(rng, False, True)}

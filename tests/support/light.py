@@ -159,6 +159,11 @@ def max_pool3d(rng):
     return functools.partial(F.max_pool3d, **_geometry(rng, 3, 3)), [_images(rng, 3, 3)]
 
 
+def log_softmax(rng):
+    x = 5 * _tensor(rng, [_pick(rng, [1, 3]), _pick(rng, [4096, 4099, 5002, 20000])], _pick(rng, DTYPES))
+    return functools.partial(F.log_softmax, dim=-1), [x]
+
+
 def matmul(rng):
     (m, n, k), dtype, batch = _shape(rng, 3), _pick(rng, DTYPES), [3] * (rng.random() < 0.3)
     a, b = (_tensor(rng, [*batch, *sizes], dtype) for sizes in ((m, k), (k, n)))
@@ -174,5 +179,6 @@ CALLS = {
     "aten::group_norm": ([group_norm], True),
     "aten::resample": ([upsampling, average_pool, padding], True),
     "aten::max_pool3d": ([max_pool3d], True),
+    "aten::log_softmax": ([log_softmax], True),
     "matmul": ([matmul], False),
 }

@@ -35,8 +35,9 @@ class CopiesFamily(Family[CatProblem]):
         return all(serving(self._families, copy) for _, copy in computation.pieces)
 
     def candidates(self, task: Task[CatProblem]) -> Iterator[Candidate]:
-        for detail in _PREFERENCES:
-            yield Candidate(detail, any(candidate.compiles for candidate in self._chosen(task, detail)))
+        first, second = (self._chosen(task, detail) for detail in _PREFERENCES)
+        for detail, chosen in zip(_PREFERENCES, [first] if first == second else [first, second], strict=False):
+            yield Candidate(detail, any(candidate.compiles for candidate in chosen))
 
     def build(self, task: Task[CatProblem], detail: str, artifacts: Artifacts) -> Plan:
         cat, sequence = task.computation, PlanSequence()

@@ -4,7 +4,6 @@ import ctypes
 import math
 from typing import NamedTuple
 
-from autotuned.base.dtypes import ITEMSIZE
 from autotuned.base.layout import ceil_div
 from autotuned.core.families import Families
 from autotuned.core.operator import OWN_KERNELS
@@ -13,6 +12,7 @@ from autotuned.core.rearrange import Axis, Rearrange
 from autotuned.core.strided import Strided, innermost_first, joined
 from autotuned.devices.cuda.device import CudaDevice
 from autotuned.devices.cuda.kernels.divisor import Divisor
+from autotuned.devices.cuda.kernels.packed import widest
 from autotuned.devices.cuda.kernels.rearrange.family import CopyFamily
 from autotuned.devices.cuda.kernels.rearrange.tiling import Tiling
 from autotuned.devices.cuda.modules import KernelPlan, Module, Source, constant, pointer
@@ -21,6 +21,7 @@ from autotuned.operators.elementwise.problem import ElementwiseProblem
 
 _THREADS, _MOST_AXES = 256, 6  # as in kernel.cu
 _MOST_FOR_32_BITS = 2**31 - 2**16
+_ELEMENTS_A_THREAD, _MOST_DEPTH = 16, 8
 _Runs = list[tuple[int, int]]
 
 
@@ -53,11 +54,10 @@ class ElementwiseFamily(TiledFamily[ElementwiseProblem, _Share]):
 
     def tilings(self, computation: ElementwiseProblem) -> dict[str, _Share]:
         out = _runs(computation, computation.result)
-        narrowest, widest = (extreme(ITEMSIZE[each.dtype] for each in _tensors(computation)) for extreme in (min, max))
-        width = next(n for n in (8, 4, 2, 1) if n * narrowest <= 16 and _access(out, n) == "adjacent")
-        # A run of 32 bytes is written in halves, which may cost more than the narrow tensor's shorter reads.
-        shares = [(width // 2, 4), (width, 2)] if width * widest > 16 else [(width, 2), (width, 4)]
-        return {f"w{width}d{depth}": _Share(computation, width, depth) for width, depth in shares}
+        most = min(widest(each.dtype) for each in _tensors(computation))
+        width = next(n for n in (8, 4, 2, 1) if n <= most and _access(out, n) == "adjacent")
+        depth = min(_ELEMENTS_A_THREAD // width, _MOST_DEPTH)
+        return {f"w{width}d{depth}": _Share(computation, width, depth)}
 
     def source(self, tiling: _Share) -> Source:
         problem, width, depth = tiling

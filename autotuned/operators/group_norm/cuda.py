@@ -15,7 +15,7 @@ from autotuned.devices.cuda.tiled_family import TiledFamily
 from autotuned.operators.group_norm.problem import GroupNormProblem
 
 _THREADS, _WARP, _SUMS_BYTES, _LINE_BYTES = 128, 32, 12, 16  # as in kernels.cu
-_LONGEST_CHUNKS = (512, 256, 2048)  # in units
+_LONGEST_CHUNKS = (256, 1024)  # in units
 
 
 def families(device: CudaDevice) -> Families:

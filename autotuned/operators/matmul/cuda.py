@@ -15,6 +15,7 @@ from autotuned.devices.cuda.cublaslt import abi
 from autotuned.devices.cuda.cublaslt.library import cublaslt_library, cublaslt_version
 from autotuned.devices.cuda.device import CudaDevice
 from autotuned.devices.cuda.kernels.finish import FinishFamily
+from autotuned.operators.elementwise.cuda import ElementwiseFamily
 from autotuned.operators.matmul.algorithms import Algorithms, Config
 from autotuned.operators.matmul.gemm import UNFUSED, Gemm, gemms
 from autotuned.operators.matmul.padded import PaddedFamily
@@ -30,7 +31,7 @@ _SHORTEST_PART = 1024
 
 def families(device: CudaDevice) -> Families:
     products = CublasLtFamily(device)
-    return [products, PaddedFamily([products, *device.passes])]
+    return [products, PaddedFamily([products, *device.passes, ElementwiseFamily(device)])]
 
 
 def library(device: CudaDevice) -> str:

@@ -8,9 +8,11 @@ from autotuned.base.dtypes import ITEMSIZE
 from autotuned.core.epilogue import OUT
 from autotuned.core.families import Families, build_first, build_named, first_heuristic, named, posed, serving
 from autotuned.core.plan import Artifacts, Candidate, Family, Plan, Task
-from autotuned.core.problem import Operand
+from autotuned.core.problem import Computation, Operand
 from autotuned.core.rearrange import Axis, Rearrange
 from autotuned.core.sequence import Place, PlanSequence
+from autotuned.core.strided import Strided
+from autotuned.operators.elementwise.problem import ElementwiseProblem
 from autotuned.operators.matmul.problem import MatmulProblem
 
 _LEAST_FLOPS = 500_000_000  # a smaller product is over in the time that the copies take to launch
@@ -63,16 +65,23 @@ def _padded(problem: MatmulProblem) -> MatmulProblem:
     return dataclasses.replace(problem, a=(*problem.a[:-2], m, k), b=(*problem.b[:-2], k, n))
 
 
-def _copies(problem: MatmulProblem) -> dict[int, tuple[Rearrange, int]]:
+def _copies(problem: MatmulProblem) -> dict[int, tuple[Computation, int]]:
     """By slot, the copy of each operand that grows, and its bytes then."""
     pairs = enumerate(zip(problem.operands, _padded(problem).operands, strict=True))
     return {
-        slot: (_copy(grown, own) if slot == OUT else _copy(own, grown), grown.nbytes)
+        slot: (_cropping(grown, own) if slot == OUT else _padding(own, grown), grown.nbytes)
         for slot, (own, grown) in pairs
         if own and grown and own != grown
     }
 
 
-def _copy(source: Operand, destination: Operand) -> Rearrange:
+def _cropping(source: Operand, destination: Operand) -> ElementwiseProblem:
+    """This kernel writes whole vectors even where rows end inside them."""
+    shape, strides, dtype = destination.shape, destination.strides, destination.dtype
+    inputs = (Strided(shape, source.strides, dtype),)
+    return ElementwiseProblem(operation="copy", shape=shape, strides=strides, dtype=dtype, inputs=inputs)
+
+
+def _padding(source: Operand, destination: Operand) -> Rearrange:
     axes = map(Axis, destination.shape, source.strides, destination.strides, map(min, source.shape, destination.shape))
     return Rearrange(tuple(axes), (), False, (0, 0), (source.size, destination.size), source.dtype)

@@ -18,6 +18,7 @@ from autotuned.devices.cuda.tiled_family import TiledFamily
 from autotuned.operators.reduction.problem import Nest, ReductionProblem
 
 _THREADS, _DEPTH, _WARP = 256, 8, 32  # as in kernels.cu
+_BLOCKS_A_PROCESSOR = 4
 _FEWEST_TERMS_A_PART = 32  # with fewer, the partial sums would take much of the memory that the tensor takes
 
 
@@ -96,8 +97,8 @@ def _along_rows(nest: Nest, width: int, processors: int) -> Iterator[tuple[int, 
 
 def _down_columns(nest: Nest, width: int, processors: int) -> Iterator[tuple[int, int, int]]:
     runs = nest.inner // width
-    for most_lanes, blocks_a_processor in ((32, 4), (8, 4), (32, 16)):
+    for most_lanes in (8, _WARP):
         pieces = ceil_div(runs, most_lanes)
         lanes = ceil_div(runs, pieces)
         most_parts = nest.middle // (_THREADS // lanes * _DEPTH)
-        yield lanes, lanes * width, max(1, min(blocks_a_processor * processors // (nest.outer * pieces), most_parts))
+        yield lanes, lanes * width, max(1, min(_BLOCKS_A_PROCESSOR * processors // (nest.outer * pieces), most_parts))

@@ -1,6 +1,7 @@
 """Our resampling kernels as candidates. kernels.cu explains the terms."""
 
 import ctypes
+import itertools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -23,7 +24,7 @@ from autotuned.operators.resample.problem import ResampleProblem
 _THREADS = 256  # as in kernels.cu
 _MOST_STAGED = 12288  # floats, which any GPU's shared memory holds
 _STAGED_SIZES = (4096, 8192)
-_BAND, _MOST_UNROLLED_TAPS, _MOST_LOADS = 4, 4, 8
+_BAND, _MOST_UNROLLED_TAPS, _MOST_LOADS = 8, 4, 8
 _MOST_TABLE_ENTRIES = 1 << 18
 _MOST_FOR_32_BITS = 2**31 - 2**20  # rows in all, and elements in an image
 
@@ -70,6 +71,10 @@ class _Images(NamedTuple):
         return self.images * self.written[0] * self.written[1]
 
     @property
+    def is_flat(self) -> bool:
+        return self.read[0] == self.written[0] == 1 and self.terms[0].weights.tolist() == [1]
+
+    @property
     def row_lengths(self) -> tuple[int, int]:
         return self.read[2] * self.channels, self.written[2] * self.channels
 
@@ -78,6 +83,7 @@ class _Tiling(NamedTuple):
     images: _Images
     width: int
     batch: int
+    deep: int
     tall: int
     wide: int = 1
     block_rows: int = 0  # where it is staged
@@ -85,9 +91,9 @@ class _Tiling(NamedTuple):
 
     def __str__(self) -> str:
         return (
-            f"staged-r{self.block_rows}b{self.batch}s{self.stored}"
+            f"staged-r{self.block_rows}b{self.batch}d{self.deep}s{self.stored}"
             if self.block_rows
-            else f"direct-b{self.batch}t{self.tall}"
+            else f"direct-b{self.batch}"
         )
 
 
@@ -105,7 +111,7 @@ class ResampleFamily(TiledFamily[ResampleProblem, _Tiling]):
         images = _Images.of(computation)
         direct, staged = list(_direct(images)), list(_staged(images))
         if direct[0].width * ITEMSIZE[images.dtype] == 16:
-            listed = direct + staged[:1]
+            listed = direct + (staged if not images.is_flat else [])
         else:
             listed = staged + (direct if images.channels > 1 or not staged else [])
         return {str(tiling): tiling for tiling in listed}
@@ -113,9 +119,10 @@ class ResampleFamily(TiledFamily[ResampleProblem, _Tiling]):
     def source(self, tiling: _Tiling) -> Source:
         images, across = tiling.images, tiling.images.terms[2].most()
         macros = {"WIDTH": tiling.width, "BATCH": tiling.batch, "TALL": tiling.tall, "WIDE": tiling.wide}
-        macros |= {"DEEP": int(images.read[0] * images.written[0] > 1 or images.terms[0].weights.tolist() != [1])}
+        macros["DEEP"] = 0 if images.is_flat else tiling.deep
         if tiling.block_rows:
             macros |= {"STORED": tiling.stored, "BAND": math.gcd(tiling.block_rows, _BAND)}
+            macros |= {"PLANAR": int(images.channels == 1), "TOGETHER": math.gcd(images.channels, tiling.stored)}
             macros |= {"ALL_TAPS": across if across <= _MOST_UNROLLED_TAPS else 0}
         return Source.beside(__file__, "kernels.cu", T=images.dtype, STAGED=int(bool(tiling.block_rows)), **macros)
 
@@ -142,21 +149,20 @@ class ResampleFamily(TiledFamily[ResampleProblem, _Tiling]):
 def _direct(images: _Images) -> Iterator[_Tiling]:
     tall, wide = (min(terms.most(), _MOST_UNROLLED_TAPS) for terms in images.terms[1:])
     tall = min(tall, _MOST_LOADS // wide)
-    for batch in (2, 4, 1):
+    for batch in (2, 1):
         if batch * tall * wide <= _MOST_LOADS:
-            yield _Tiling(images, widest(images.dtype, images.channels), batch, tall, wide)
+            yield _Tiling(images, widest(images.dtype, images.channels), batch, 1, tall, wide)
 
 
 def _staged(images: _Images) -> Iterator[_Tiling]:
-    (read, written), tall = images.row_lengths, min(images.terms[1].most(), _MOST_UNROLLED_TAPS)
-    if read > _MOST_STAGED:
-        return
-    most_stored = widest(images.dtype, written)
-    # Wider stores take fewer instructions, but their threads' reads of shared memory collide more.
-    for size, stored in zip(
-        _STAGED_SIZES * 2, (4, 4, 2, 2) if ITEMSIZE[images.dtype] == 2 else (1, 1, 4, 4), strict=True
-    ):
+    read, written = images.row_lengths
+    deep, tall = min(images.terms[0].most(), 2), min(images.terms[1].most(), _MOST_UNROLLED_TAPS)
+    # Wider stores take fewer instructions, but unless they hold one pixel, their reads of shared memory collide more.
+    stores = (4,) if images.channels % 4 == 0 else (4 // ITEMSIZE[images.dtype], 4)[: 1 + (written > read)]
+    for size, stored, loads in itertools.product(_STAGED_SIZES, stores, (4, 8)) if read <= _MOST_STAGED else ():
         rows = max(1, size // max(read, written // 4))
         rows -= rows % _BAND if rows > _BAND else 0
-        batch = math.gcd(rows, max(1, _MOST_UNROLLED_TAPS // tall))
-        yield _Tiling(images, widest(images.dtype, read), batch, tall, block_rows=rows, stored=min(stored, most_stored))
+        layers = deep if deep * tall <= loads else 1
+        batch, stored = math.gcd(rows, max(1, loads // (layers * tall))), math.gcd(stored, written)
+        if batch <= 4:
+            yield _Tiling(images, widest(images.dtype, read), batch, layers, tall, block_rows=rows, stored=stored)

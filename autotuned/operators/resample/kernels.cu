@@ -9,6 +9,8 @@
 #include "quotient.cuh"
 
 constexpr int THREADS = 256;
+// A thread has so many taps in flight along each axis: DEEP, which is 0 for flat images, TALL and WIDE.
+constexpr int LAYERS = DEEP ? DEEP : 1, ROWS = LAYERS * TALL;
 
 struct alignas(8) Tap {
     int index;  // negative past an output's last tap
@@ -48,27 +50,25 @@ INLINE void gather(const T* __restrict__ x, const Geometry& g, int first_row, in
         UNROLLED(i, WIDTH) sums[b][i] = -0.0f;
     }
 #pragma unroll 1
-    for (int deep = 0; deep < (DEEP ? g.depth.count : 1); ++deep) {
+    for (int deep = 0; deep < (DEEP ? g.depth.count : 1); deep += LAYERS) {
 #pragma unroll 1
         for (int down = 0; down < g.height.count; down += TALL) {
-            Tap rows[BATCH][TALL];
-            UNROLLED(b, BATCH) {
-                const Tap layer = DEEP ? g.depth.tap(deep, layers[b]) : Tap{0, 1};
-                UNROLLED(h, TALL) {
-                    const Tap line = g.height.tap(down + h, lines[b]);
-                    const int start = (layer.index * g.height.inputs + line.index) * row_length;
-                    rows[b][h] = {(layer.index | line.index) < 0 ? -1 : start, layer.weight * line.weight};
-                }
+            Tap rows[BATCH][ROWS];
+            UNROLLED(b, BATCH) UNROLLED(h, ROWS) {
+                const Tap layer = DEEP ? g.depth.tap(deep + h / TALL, layers[b]) : Tap{0, 1};
+                const Tap line = g.height.tap(down + h % TALL, lines[b]);
+                const int start = (layer.index * g.height.inputs + line.index) * row_length;
+                rows[b][h] = {(layer.index | line.index) < 0 ? -1 : start, layer.weight * line.weight};
             }
 #pragma unroll 1
             for (int across = 0; across < (STAGED ? 1 : g.width.count); across += WIDE) {
                 Tap pixels[WIDE];
                 UNROLLED(w, WIDE) pixels[w] = STAGED ? Tap{0, 1} : g.width.tap(across + w, column);
                 auto exists = [&](int b, int h, int w) { return (rows[b][h].index | pixels[w].index) >= 0; };
-                Packed<T, WIDTH> read[BATCH][TALL][WIDE] = {};
-                UNROLLED(b, BATCH) UNROLLED(h, TALL) UNROLLED(w, WIDE) if (exists(b, h, w))
+                Packed<T, WIDTH> read[BATCH][ROWS][WIDE] = {};
+                UNROLLED(b, BATCH) UNROLLED(h, ROWS) UNROLLED(w, WIDE) if (exists(b, h, w))
                     read[b][h][w] = Packed<T, WIDTH>::read(images[b] + (rows[b][h].index + pixels[w].index * channels));
-                UNROLLED(b, BATCH) UNROLLED(h, TALL) UNROLLED(w, WIDE) {
+                UNROLLED(b, BATCH) UNROLLED(h, ROWS) UNROLLED(w, WIDE) {
                     const float weight = exists(b, h, w) ? rows[b][h].weight * pixels[w].weight : -0.0f;
                     UNROLLED(i, WIDTH) sums[b][i] += weight * read[b][h][w][i];
                 }
@@ -81,10 +81,11 @@ INLINE void gather(const T* __restrict__ x, const Geometry& g, int first_row, in
 
 extern __shared__ float4 staged[];
 
-// A thread writes STORED neighbouring elements in each of BAND rows, which share their taps.
+// A thread writes STORED neighbouring elements in each of BAND rows. The rows share their taps, and so do each
+// TOGETHER elements, which are channels of one pixel. A PLANAR image has one channel.
 extern "C" __global__ void __launch_bounds__(THREADS) resample(const T* __restrict__ x, T* __restrict__ y, Geometry g) {
     const int first_row = blockIdx.x * g.block_rows, reads = g.reads.value, writes = g.writes.value;
-    const int row_length = reads * WIDTH, channels = g.channels.value;
+    const int row_length = reads * WIDTH, channels = PLANAR ? 1 : g.channels.value;
     for (int item = threadIdx.x; item < g.block_rows / BATCH * reads; item += THREADS) {
         const int batch = quotient(item, g.reads), element = (item - batch * reads) * WIDTH;
         float sums[BATCH][WIDTH];
@@ -100,12 +101,16 @@ extern "C" __global__ void __launch_bounds__(THREADS) resample(const T* __restri
         const int band = quotient(item, g.writes), element = (item - band * writes) * STORED;
         const float* rows = (const float*)staged + band * BAND * row_length;
         float sums[BAND][STORED];
-        UNROLLED(i, STORED) {
-            const int column = quotient(element + i, g.channels), channel = element + i - column * channels;
-            UNROLLED(b, BAND) sums[b][i] = -0.0f;
+        UNROLLED(group, STORED / TOGETHER) {
+            const int first = element + group * TOGETHER, column = PLANAR ? first : quotient(first, g.channels);
+            const int channel = PLANAR ? 0 : first - column * channels;
+            UNROLLED(b, BAND) UNROLLED(i, TOGETHER) sums[b][group * TOGETHER + i] = -0.0f;
             for (int across = 0; across < (ALL_TAPS ? ALL_TAPS : g.width.count); ++across) {
                 const Tap pixel = g.width.tap(across, column);
-                if (pixel.index >= 0) UNROLLED(b, BAND) sums[b][i] += pixel.weight * rows[b * row_length + pixel.index * channels + channel];
+                if (pixel.index >= 0) UNROLLED(b, BAND) {
+                    const auto read = Packed<float, TOGETHER>::read(rows + b * row_length + pixel.index * channels + channel);
+                    UNROLLED(i, TOGETHER) sums[b][group * TOGETHER + i] += pixel.weight * read[i];
+                }
             }
         }
         const int row = first_row + band * BAND;

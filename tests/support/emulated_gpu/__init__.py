@@ -56,4 +56,6 @@ def emulated_gpu():
     library = types.SimpleNamespace(
         address=lambda symbol: ctypes.cast(getattr(driver, symbol, driver.succeed), ctypes.c_void_p).value
     )
-    return types.SimpleNamespace(modules=_Modules(Context(Driver(library), 0), "host"), processors=4)
+    return types.SimpleNamespace(
+        modules=_Modules(Context(Driver(library), 0), "host"), processors=4, most_shared_bytes=48 << 10
+    )

@@ -27,6 +27,10 @@ template <class Value> Value sqrt(Value value) { return __builtin_sqrt(value); }
 template <class Value> Value rsqrt(Value value) { return 1 / sqrt(value); }
 template <class Value> Value __ldg(const Value* address) { return *address; }
 template <class Value> void __stwb(Value* address, Value value) { *address = value; }
+inline float fmaxf(float a, float b) { return __builtin_fmaxf(a, b); }
+#define logf __builtin_logf
+#define expf __builtin_expf
+#define __expf __builtin_expf
 inline float __fdividef(float a, float b) { return a / b; }
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }

@@ -1,7 +1,7 @@
-// COUNT neighbouring elements of 16 or 32 bits, which are aligned to their size or to 16 bytes, and move together.
+// COUNT neighbouring elements of 16 or 32 bits, which take up to 16 bytes, are aligned to that, and move together.
 
 template <class Element, int COUNT>
-struct Packed {
+struct alignas(sizeof(Element) * COUNT < 4 ? 4 : sizeof(Element) * COUNT) Packed {
     static constexpr int BYTES = sizeof(Element) * COUNT, WORDS = (BYTES + 3) / 4;
     unsigned words[WORDS];
 
@@ -15,11 +15,8 @@ struct Packed {
             const uint2 bits = *(const uint2*)address;
             packed.words[0] = bits.x, packed.words[1] = bits.y;
         } else {
-            UNROLLED(i, BYTES / 16) {
-                const uint4 bits = ((const uint4*)address)[i];
-                unsigned* part = packed.words + 4 * i;
-                part[0] = bits.x, part[1] = bits.y, part[2] = bits.z, part[3] = bits.w;
-            }
+            const uint4 bits = *(const uint4*)address;
+            packed.words[0] = bits.x, packed.words[1] = bits.y, packed.words[2] = bits.z, packed.words[3] = bits.w;
         }
         return packed;
     }
@@ -58,10 +55,7 @@ struct Packed {
         } else if constexpr (BYTES == 8) {
             __stwb((uint2*)address, make_uint2(words[0], words[1]));
         } else {
-            UNROLLED(i, BYTES / 16) {
-                const unsigned* part = words + 4 * i;
-                __stwb((uint4*)address + i, make_uint4(part[0], part[1], part[2], part[3]));
-            }
+            __stwb((uint4*)address, make_uint4(words[0], words[1], words[2], words[3]));
         }
     }
 };

@@ -88,7 +88,10 @@ class Patches(_Product):
 
 
 class Im2col(_Product):
-    """Overlapping windows of very few channels, written out in full: those of x, or for a gradient those of dy."""
+    """Overlapping windows, written out in full: those of x, or for a gradient those of dy.
+
+    That pays where they have very few channels, or are hardly larger than the tensor on the layer's other side.
+    """
 
     name = "im2col.v1"
 
@@ -96,7 +99,8 @@ class Im2col(_Product):
         if conv.groups > 1 or conv.flops < LEAST_FLOPS or not overlaps(conv):
             return
         for posed in filter(None, (conv, mirror_image(conv))):
-            if posed.w[1] <= FEW_CHANNELS and math.prod(posed.w[1:]) <= _MOST_UNROLLED:
+            unrolled = math.prod(posed.w[1:])
+            if (posed.w[1] <= FEW_CHANNELS and unrolled <= _MOST_UNROLLED) or unrolled <= 2 * posed.w[0]:
                 yield from _copying_forms(posed, mirrored=posed is not conv)
 
 
