@@ -16,7 +16,7 @@ cdef enum:
     STEADY_EVERY = 8  # steps, for a signature that some steps lack
     MOST_CREDIT = 64
 
-cdef double CREDIT_A_SECOND = 5  # so that sampling first sights costs a job about 0.3%
+cdef double CREDIT_A_SECOND = 2  # so that sampling first sights costs a job about 0.3%
 cdef double FIRST_WAKE_S = 0.05  # of the stock kernel's time, which makes the planning a small part of it
 
 ctypedef struct Sighting:
@@ -29,7 +29,7 @@ ctypedef struct Sighting:
 ctypedef struct Sighted:  # dropin/hook/plan.h declares it too
     Sighting* sighting
     double began
-    bint wakes
+    bint wakes, is_new
 
 
 cdef double monotonic() noexcept nogil:
@@ -94,7 +94,7 @@ cdef class Sightings:
         return <Sighting*>address - self.table
 
     def note_stock_call(self, Py_ssize_t token, double began, Counters counters, int problems):
-        note_stock_call(Sighted(&self.table[token], began, False), 0, counters, problems)
+        note_stock_call(Sighted(&self.table[token], began, False, False), 0, counters, problems)
 
     def note_planned(self, Py_ssize_t token):
         self.table[token].planned = True
@@ -178,7 +178,8 @@ cdef Sighted sight(Sightings all, const int64_t* words, int length, bint has_rou
         seen.wake_seconds, wakes = max(2 * seen.seconds, FIRST_WAKE_S), True
         seen.wake_calls = 2 * seen.calls if all.is_steady(seen, now) else 0
     # One that was planned and has no route has lost it to a change of settings, and may well have a winner.
-    return Sighted(seen, began, wakes or (began >= all.next_turn if has_route else seen.planned or all.wakes_on_new))
+    wakes |= began >= all.next_turn if has_route else seen.planned or all.wakes_on_new
+    return Sighted(seen, began, wakes, seen.calls == 1)
 
 
 cdef void note_stock_call(Sighted sighted, double least_s, Counters counters, int problems) noexcept nogil:

@@ -3,7 +3,7 @@
 import functools
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -15,9 +15,9 @@ from autotuned.core.operator import Operator
 from autotuned.dropin import optimizer_steps
 from autotuned.dropin.hook.bridge import HOOK
 from autotuned.dropin.platform import GPU, C, Platform, is_watched, overload_of
-from autotuned.dropin.route import CallRoute, spliced
+from autotuned.dropin.route import CallRoute, StandIn, spliced
 from autotuned.dropin.signatures import Settings
-from autotuned.dropin.translation import AtenKernel, Declined, Translation
+from autotuned.dropin.translation import AtenKernel, Declined, Derived, Translation
 from autotuned.runtime import declined
 from autotuned.runtime.payoff import Recurrence
 from autotuned.runtime.process import SIGHTINGS, TABLE, process
@@ -46,6 +46,8 @@ class Kernel:
         # The kernels that a search times call light operators in their turn.
         if is_watched(spliced(arguments)) or (self.aten.light and is_measuring()):
             return stock(*arguments)
+        if token is not None and self.aten.stand_in and HOOK.wants_stand_in():
+            return self._stand_in(self.aten.stand_in(*arguments), token, arguments)
         try:
             signature, settings = self._sign(arguments)
         except Exception:  # such as a tensor whose storage is gone, of which PyTorch's kernel will complain
@@ -58,8 +60,7 @@ class Kernel:
             is_decisive = may_be_wrong or (settings.repeatable and self.platform is GPU)
             if not wakes and (route or not is_decisive):
                 results = self._run(route, arguments) if route else stock(*arguments)
-                problems = 0 if route else sum(arguments[-1][: self.aten.masked_parts]) if self.aten.masked_parts else 1
-                SIGHTINGS.note_stock_call(token, began, process().ledger.counters[self.operator.group], problems)
+                self._note_stock_call(token, began, () if route else arguments)
                 return results
         if route is None and self._has_asked_for_determinism(settings):
             with HOOK.detached():
@@ -103,6 +104,20 @@ class Kernel:
         if TABLE.epoch == epoch:
             TABLE.remember(signature, route)
         return route
+
+    def _stand_in(self, results: Sequence[Derived | None] | None, token: int, arguments: tuple[Any, ...]) -> Any:
+        stock = self.platform.stock(self.aten.name)
+        self._note_stock_call(token, time.monotonic(), arguments)
+        if not results:
+            return stock(*arguments)
+        HOOK.publish(stand_in := StandIn(results))
+        return stand_in.run(arguments, stock)
+
+    def _note_stock_call(self, token: int, began: float, uncounted: tuple[Any, ...]) -> None:
+        """`uncounted` are the arguments of a call that has no route to count its problems."""
+        masked = self.aten.masked_parts
+        problems = (sum(uncounted[-1][:masked]) if masked else 1) if uncounted else 0
+        SIGHTINGS.note_stock_call(token, began, process().ledger.counters[self.operator.group], problems)
 
     def _sign(self, arguments: tuple[Any, ...]) -> tuple[bytes, Settings]:
         if self.aten.light:

@@ -1,7 +1,7 @@
 """How the calls of one signature run: a translation, with a route to a plan for each of its problems."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 
@@ -127,15 +127,29 @@ class CallRoute:
             return stock(*arguments)
         results = [made.get(result) if isinstance(result, Output) else None for result in self.results]
         if launched < len(self.parts):
-            mask = [wanted and ours is None for wanted, ours in zip(arguments[-1], results, strict=True)]
-            others = stock(*arguments[:-1], mask)
-            return tuple(other if ours is None else ours for ours, other in zip(results, others, strict=True))
+            return _with_the_rest(results, arguments, stock)
         for index, result in enumerate(self.results):
             if isinstance(result, Empty):
                 results[index] = values[0].new_empty(0, dtype=result.dtype)
             elif isinstance(result, Given | Derived):
                 results[index] = evaluate(result, values)
         return results[0] if len(results) == 1 else tuple(results)
+
+
+class StandIn(NamedTuple):
+    """Other operators of PyTorch's that give a call's results. PyTorch's own kernel gives those that are None."""
+
+    results: Sequence[Derived | None]
+
+    def run(self, arguments: tuple[Any, ...], stock: Callable[..., Any]) -> Any:
+        results = [evaluate(result, arguments) for result in self.results]
+        return results[0] if len(results) == 1 else _with_the_rest(results, arguments, stock)
+
+
+def _with_the_rest(results: list[Any], arguments: tuple[Any, ...], stock: Callable[..., Any]) -> tuple[Any, ...]:
+    mask = [wanted and ours is None for wanted, ours in zip(arguments[-1], results, strict=True)]
+    others = stock(*arguments[:-1], mask)
+    return tuple(other if ours is None else ours for ours, other in zip(results, others, strict=True))
 
 
 def _is_differentiated(tensors: Tensors) -> bool:

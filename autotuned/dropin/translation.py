@@ -84,6 +84,9 @@ class AtenKernel(NamedTuple):
     # Picks out the problems that PyTorch's kernel is known to get wrong. Ours runs for those from the first call on,
     # or raises. It is not asked at first sight about a call with a flag that is off, as `training` is in inference.
     is_wrong_for: Callable[[Any], bool] | None = None
+    # For a kernel that builds a plan for each size. In a job whose sizes vary, the hook asks this at a call's first
+    # sight for results that need none, and uses them until the call has recurred. It takes the call's arguments.
+    stand_in: Callable[..., Sequence[Derived | None] | None] | None = None
     light: Light | None = None
     # PyTorch's kernel is run once, and `translate` gets its results after the Settings. So it need not know the rules
     # for their shapes and strides, which change from release to release, and sees no call that PyTorch refuses.

@@ -85,7 +85,7 @@ def test_lengths_that_vary_need_no_plans_until_one_recurs():
         pytest.skip("PyTorch does not pick cuDNN here")
     autotuned.torch.enable()
     backends = [backend_of(F.scaled_dot_product_attention(*[tokens(length, 5)] * 3)) for length in range(40, 50)]
-    assert backends == ["cudnn"] * 3 + ["flash"] * 7
+    assert backends == ["cudnn"] * 3 + ["efficient"] * 7
     at.set_flags({"AUTOTUNED_BUDGET_S": 0})
     for _ in range(6):
         y = F.scaled_dot_product_attention(*[tokens(49, 5)] * 3)

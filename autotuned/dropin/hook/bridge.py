@@ -21,7 +21,7 @@ from autotuned.dropin.hook.build import Build
 from autotuned.dropin.hook.program import Program
 from autotuned.dropin.platform import GPU, PLATFORMS
 from autotuned.dropin.registration import Registration
-from autotuned.dropin.route import CallRoute
+from autotuned.dropin.route import CallRoute, StandIn
 from autotuned.dropin.translation import Light
 from autotuned.runtime.process import SIGHTINGS, TABLE, Process, process
 from autotuned.runtime.subject import LARGE_BYTES
@@ -32,7 +32,8 @@ _LOOK_INTERVAL_S = 0.5
 # hook.cpp's functions, each with the count of its arguments. All of those, and all results, are 64-bit integers.
 _FUNCTIONS = {
     "set_up": 1, "hold": 1, "take_over": 1, "release": 0, "count_into": 2, "current_sighting": 0,
-    "current_arguments": 0, "current_words": 0, "current_length": 0, "swap_current": 1, "publish": 3, "dropped": 0,
+    "current_arguments": 0, "current_words": 0, "current_length": 0, "wants_stand_in": 1,
+    "swap_current": 1, "publish": 3, "dropped": 0,
 }  # fmt: skip
 
 
@@ -97,6 +98,10 @@ class Hook:
             return None
         return SIGHTINGS.token_at(address) if (address := self._library.current_sighting()) else None
 
+    def wants_stand_in(self) -> bool:
+        """A capture keeps the stand-in that was warmed up for it, since cuDNN may not be able to plan then."""
+        return self.is_running and bool(self._library.wants_stand_in(GPU.is_capturing()))
+
     def current_signature(self) -> bytes:
         return ctypes.string_at(self._library.current_words(), 8 * self._library.current_length())
 
@@ -110,7 +115,7 @@ class Hook:
             if current:
                 self._library.swap_current(current)
 
-    def publish(self, route: CallRoute) -> None:
+    def publish(self, route: CallRoute | StandIn) -> None:
         """Have the hook run the later calls with the current one's signature."""
         count = self._library.current_arguments() if self.is_running else 0
         if count and (program := Program.of(route, count)):
@@ -146,8 +151,10 @@ class Hook:
         for registration in filter(lambda registration: registration.is_on_top, due):
             aten = registration.aten
             place = self._build.operators.index(aten.name)
-            traits = registration.platform is GPU, aten.is_forward, bool(aten.is_wrong_for), aten.masked_parts, light
-            words = array("q", [registration.number, place, *traits, *(aten.light or Light())])
+            traits = registration.platform is GPU, aten.is_forward, bool(aten.is_wrong_for), aten.masked_parts
+            words = array(
+                "q", [registration.number, place, *traits, bool(aten.stand_in), light, *(aten.light or Light())]
+            )
             # The hook holds on to the Python kernel, and finds the one before it once that is out of the way.
             self._library.hold(words.buffer_info()[0])
             registration.remove()

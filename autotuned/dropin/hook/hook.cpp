@@ -106,6 +106,9 @@ EXPORT void autotuned_count_into(int64_t number, void* counters) {
 
 EXPORT void* autotuned_current_sighting() { return current ? current->sighting : nullptr; }
 EXPORT int64_t autotuned_current_arguments() { return current ? current->call.count : 0; }
+EXPORT int64_t autotuned_wants_stand_in(int64_t keeps) {
+    return current && (current->wants_stand_in || (keeps && current->has_stand_in));
+}
 EXPORT const int64_t* autotuned_current_words() { return current->call.words; }
 EXPORT int64_t autotuned_current_length() { return current->call.length; }
 EXPORT const void* autotuned_swap_current(const Handover* other) { return std::exchange(current, other); }

@@ -23,6 +23,7 @@ struct Kernel {
     c10::OperatorHandle aten;
     c10::KernelFunction python, stock;
     void* volatile counters = nullptr;
+    mutable std::atomic<int64_t> signatures = 0;  // that it has met
     std::optional<c10::RegistrationHandleRAII> registration;
 
     c10::DispatchKey key() const { return traits.gpu ? c10::DispatchKey::CUDA : c10::DispatchKey::CPU; }
@@ -33,9 +34,11 @@ struct Kernel {
 struct Handover {
     const Call& call;
     void* sighting;
+    bool wants_stand_in, has_stand_in;
 };
 inline thread_local const Handover* current = nullptr;
 
+constexpr int64_t MOST_SIGNATURES_OF_A_MODEL = 256;  // a job that has more of one operator has sizes that vary
 constexpr double GPU_BYTES_A_SECOND = 1e12;  // of a call's inputs, since the host's time there says little
 
 // What to do with a call, all of which is the same for every operator.
@@ -43,6 +46,7 @@ struct Verdict {
     enum Action { STOCK, RESULTS, PYTHON } action = STOCK;
     std::shared_ptr<const Route> route;
     Sighted sighted{};
+    bool wants_stand_in = false;
 
     // A call that `needs_route` is planned at first sight.
     Verdict(const Kernel& kernel, Values& values, bool needs_route = false) {
@@ -59,6 +63,8 @@ struct Verdict {
             needs_route |= traits.gpu && call.words[0] & Call::REPEATABLE && call.nbytes >= shared.large_bytes;
             needs_route |= traits.stock_may_be_wrong && call.flags_are_on;
             if (sighted.wakes || stale || (needs_route && !route) || !kernel.counters) action = PYTHON;
+            if (traits.has_stand_in && sighted.is_new && ++kernel.signatures > MOST_SIGNATURES_OF_A_MODEL && action != PYTHON)
+                if (!route && !(call.words[0] & Call::REPEATABLE) && call.words[0] & Call::ENABLED) wants_stand_in = true, action = PYTHON;
         }
         if (route && action != PYTHON) {
             if (route->runs_ours()) action = route->run(values) ? RESULTS : PYTHON;
@@ -68,7 +74,7 @@ struct Verdict {
 
     template <class Result, class... Args>
     Result hand_over(const Kernel& kernel, const Call& call, c10::DispatchKeySet keys, Args... args) const {
-        const Handover handover{call, sighted.sighting}, *outer = std::exchange(current, &handover);
+        const Handover handover{call, sighted.sighting, wants_stand_in, route && route->is_stand_in()}, *outer = std::exchange(current, &handover);
         auto restore = c10::make_scope_exit([outer] { current = outer; });
         return kernel.python.template call<Result, Args...>(kernel.aten, keys, args...);
     }
@@ -76,7 +82,7 @@ struct Verdict {
     void finish(const Kernel& kernel, const Call& call) const {
         if (!sighted.sighting) return;
         unsigned counted = (1u << kernel.traits.masked_parts) - 1;
-        int problems = route ? 0 : counted ? std::popcount(call.mask & counted) : 1;
+        int problems = route && !route->is_stand_in() ? 0 : counted ? std::popcount(call.mask & counted) : 1;
         shared.note_stock_call(sighted, kernel.traits.gpu ? call.nbytes / GPU_BYTES_A_SECOND : 0, kernel.counters, problems);
     }
 

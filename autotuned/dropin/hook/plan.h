@@ -24,7 +24,7 @@ using Launcher = Outcome (*)(void* plan, const Arguments*);
 struct Sighted {
     void* sighting;
     double began;
-    int wakes;
+    int wakes, is_new;
 };
 
 // bridge.py fills this in. None of the functions needs the GIL.
@@ -43,7 +43,8 @@ inline Shared shared;
 
 // Of one operator on one platform. bridge.py fills it in, and translation.py explains it.
 struct Traits {
-    int64_t number, place, gpu, is_forward, stock_may_be_wrong, masked_parts, is_light, least_bytes, skips_uniform;
+    int64_t number, place, gpu, is_forward, stock_may_be_wrong, masked_parts, has_stand_in;
+    int64_t is_light, least_bytes, skips_uniform;
 };
 
 }  // namespace autotuned

@@ -9,13 +9,13 @@ from typing import Any
 
 import torch
 
-from autotuned.dropin.route import CallRoute, PartRoute
+from autotuned.dropin.route import CallRoute, PartRoute, StandIn
 from autotuned.dropin.translation import Derived, Empty, Given, Output
 from autotuned.runtime.process import TABLE
 
 _NEW, _CALL, _LAUNCH = range(3)
 _VALUE, _NONE, _BOOL, _INTEGER, _LIST, _REAL = range(6)  # the kinds of an instruction's arguments
-_ABSENT = -1
+_ABSENT, _SLOT_WORDS = -1, 4
 _DTYPES = [torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.int64, torch.uint8]
 
 
@@ -27,10 +27,12 @@ class Program:
         self._values = argument_count
 
     @classmethod
-    def of(cls, route: CallRoute, argument_count: int) -> "Program | None":
+    def of(cls, route: CallRoute | StandIn, argument_count: int) -> "Program | None":
         """None if the route is out of date already, or has a plan that needs Python."""
         program, slots, made = cls(argument_count), list[int](), dict[Output, int]()
         epoch, whole, chosen = TABLE.epoch, True, None
+        if isinstance(route, StandIn):
+            return program._ending(epoch, True, len(route.results) == 1, [], list(map(program._value, route.results)))
         for number, part in enumerate(route.parts):
             state, running = part.slot, part.slot and part.slot.running
             if not (state and running) or (part.version, part.epoch) != (state.version, epoch):
@@ -49,10 +51,12 @@ class Program:
                 return made.get(source, _ABSENT)
             return chosen if chosen is not None else program._value(source) if whole else _ABSENT
 
-        results = list(map(result, route.results))
-        program.words = [epoch, not route.is_settled, whole, len(route.parts), *slots, len(results), *results]
-        program.words += [len(program._instructions), *(word for words in program._instructions for word in words)]
-        return program
+        return program._ending(epoch, not route.is_settled, whole, slots, list(map(result, route.results)))
+
+    def _ending(self, epoch: int, watched: bool, whole: bool, slots: list[int], results: list[int]) -> "Program":
+        self.words = [epoch, watched, whole, len(slots) // _SLOT_WORDS, *slots, len(results), *results]
+        self.words += [len(self._instructions), *(word for words in self._instructions for word in words)]
+        return self
 
     def _launch(self, part: PartRoute, running: Any) -> dict[str, int]:
         pointers, written, copies_back = list[int](), {}, []

@@ -43,6 +43,7 @@ public:
     }
 
     bool runs_ours() const { return !instructions_.empty(); }
+    bool is_stand_in() const { return runs_ours() && slots_.empty(); }
 
     void count() const {
         for (const Slot& slot : slots_) shared.count_call(slot.state, slot.running, true);

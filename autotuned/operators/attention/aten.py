@@ -20,6 +20,7 @@ _NUMBERS = {name: getattr(C._SDPBackend, f"{name.upper()}_ATTENTION").value for 
 _CAN_USE = {"cudnn": "cudnn", "flash": "flash", "efficient": "mem_efficient"}
 # cuDNN takes about 0.1 s to plan a size. A layer may have so many before it counts as one whose sizes vary.
 _MOST_PLANNED_SIZES = 3
+_SHORT = 128  # up to this length the efficient backend usually beats flash
 _planned_sizes = defaultdict[tuple[Any, ...], set[tuple[Shape, Shape]]](set)
 
 
@@ -36,8 +37,8 @@ def _choose(
         qkv = [tensor.detach().requires_grad_() if settings.differentiated else tensor for tensor in (q, k, v)]
         parameters = C._SDPAParams(*qkv, mask, dropout, causal, grouped)
         usable = [name for name in BACKENDS if getattr(C, f"_can_use_{_CAN_USE[name]}_attention")(parameters, False)]
-    planless = [name for name in usable if name != "cudnn"]
-    if not (picked := next((name for name in usable[:1] + planless[:1] if _NUMBERS[name] == stock), None)):
+    usual = usable[:1] + [name for name in usable if name != "cudnn"][:1]  # in either of PyTorch's own orders
+    if not (picked := next((name for name in usual if _NUMBERS[name] == stock), None)):
         raise Declined("no fused backend takes it, or the program has ranked the backends itself")
     others = [name for name in usable if name != picked and _is_interchangeable({name, picked}, q, k, v, mask)]
     if not others:
@@ -54,7 +55,8 @@ def _choose(
         dropout=dropout > 0,
         differentiated=settings.differentiated,
     )
-    unplanned = others[0] if picked == "cudnn" and _varies(problem) else picked
+    planless = others[-1] if k.shape[2] <= _SHORT else others[0]
+    unplanned = planless if picked == "cudnn" and _varies(problem) else picked
     # The route wants a tensor for dy too. It launches nothing, so any of the right shape will do.
     part = Part(problem, {"q": Given(0), "k": Given(1), "v": Given(2), "dy": Given(0)})
     return Translation([part], [Choice(_NUMBERS, stock, _NUMBERS[unplanned])])

@@ -13,7 +13,7 @@ from autotuned.operators.cat.problem import CatProblem
 
 
 def kernels(platform: Platform) -> list[AtenKernel]:
-    return [AtenKernel("cat", _cat, light=Light(least_bytes=2 << 20), probes=True)]
+    return [AtenKernel("cat", _cat, light=Light(least_bytes=4 << 20), probes=True)]
 
 
 def _cat(settings: Settings, wanted: Tensor, tensors: list[Tensor], axis: int) -> Translation:

@@ -11,6 +11,7 @@ from autotuned.core.problem import Scalars
 from autotuned.dropin.platform import Platform
 from autotuned.dropin.signatures import Settings
 from autotuned.dropin.translation import AtenKernel, Derived, Given, Output, Part, Translation, outputs
+from autotuned.operators.conv import stand_in
 from autotuned.operators.conv.aten_layout import result_layout
 from autotuned.operators.conv.problem import ConvProblem
 from autotuned.runtime.tensors.view import view_of
@@ -20,9 +21,10 @@ _PLAIN = (1.0, 1.0, 0.01)  # the epilogue's scalars
 
 
 def kernels(platform: Platform) -> list[AtenKernel]:
+    forward, backward = (stand_in.forward, stand_in.backward) if platform.name == "cuda" else (None, None)
     return [
-        AtenKernel("convolution", _forward, is_forward=True),
-        AtenKernel("convolution_backward", _backward, masked_parts=2),
+        AtenKernel("convolution", _forward, is_forward=True, stand_in=forward),
+        AtenKernel("convolution_backward", _backward, masked_parts=2, stand_in=backward),
     ]
 
 

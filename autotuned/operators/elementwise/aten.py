@@ -13,7 +13,7 @@ from autotuned.dropin.translation import AtenKernel, Given, Light, Part, Transla
 from autotuned.operators.elementwise.problem import ElementwiseProblem
 
 # PyTorch vectorises the calls on uniform tensors, and the smaller ones are over in the time of a launch.
-_LIGHT = Light(least_bytes=2 << 20, skips_uniform=True)
+_LIGHT = Light(least_bytes=4 << 20, skips_uniform=True)
 
 
 def kernels(platform: Platform) -> list[AtenKernel]:

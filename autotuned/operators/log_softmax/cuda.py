@@ -14,7 +14,7 @@ from autotuned.devices.cuda.modules import KernelPlan, Module, Source, constant,
 from autotuned.devices.cuda.tiled_family import TiledFamily
 from autotuned.operators.log_softmax.problem import LogSoftmaxProblem
 
-_SHARES = ((2, 512), (1, 1024), (4, 256))  # blocks on a multiprocessor, and the threads of each
+_SHARES = ((1, 1024), (2, 512))  # blocks on a multiprocessor, and the threads of each
 _L1_RESERVE = 24 * 1024  # loads in flight occupy L1, which is what shared memory leaves over
 
 

@@ -18,7 +18,7 @@ _NAMES = {False: "sum.dim_IntList", True: "mean.dim"}
 
 
 def kernels(platform: Platform) -> list[AtenKernel]:
-    light = Light(least_bytes=2 << 20)
+    light = Light(least_bytes=4 << 20)
     return [
         AtenKernel(name, functools.partial(_reduce, mean), light=light, probes=True) for mean, name in _NAMES.items()
     ]

@@ -1,7 +1,6 @@
 """Our resampling kernels as candidates. kernels.cu explains the terms."""
 
 import ctypes
-import itertools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -23,7 +22,7 @@ from autotuned.operators.resample.problem import ResampleProblem
 
 _THREADS = 256  # as in kernels.cu
 _MOST_STAGED = 12288  # floats, which any GPU's shared memory holds
-_STAGED_SIZES = (4096, 8192)
+_STAGINGS = ((8192, 4), (4096, 4), (8192, 8))  # the floats that a block stages, and a thread's loads in flight
 _BAND, _MOST_UNROLLED_TAPS, _MOST_LOADS = 8, 4, 8
 _MOST_TABLE_ENTRIES = 1 << 18
 _MOST_FOR_32_BITS = 2**31 - 2**20  # rows in all, and elements in an image
@@ -158,11 +157,11 @@ def _staged(images: _Images) -> Iterator[_Tiling]:
     read, written = images.row_lengths
     deep, tall = min(images.terms[0].most(), 2), min(images.terms[1].most(), _MOST_UNROLLED_TAPS)
     # Wider stores take fewer instructions, but unless they hold one pixel, their reads of shared memory collide more.
-    stores = (4,) if images.channels % 4 == 0 else (4 // ITEMSIZE[images.dtype], 4)[: 1 + (written > read)]
-    for size, stored, loads in itertools.product(_STAGED_SIZES, stores, (4, 8)) if read <= _MOST_STAGED else ():
+    itemsize = ITEMSIZE[images.dtype]
+    stored = math.gcd(4 if images.channels % 4 == 0 or (itemsize == 4 and written > read) else 4 // itemsize, written)
+    for size, loads in _STAGINGS if read <= _MOST_STAGED else ():
         rows = max(1, size // max(read, written // 4))
         rows -= rows % _BAND if rows > _BAND else 0
         layers = deep if deep * tall <= loads else 1
-        batch, stored = math.gcd(rows, max(1, loads // (layers * tall))), math.gcd(stored, written)
-        if batch <= 4:
-            yield _Tiling(images, widest(images.dtype, read), batch, layers, tall, block_rows=rows, stored=stored)
+        batch = math.gcd(rows, max(1, loads // (layers * tall)), 4)
+        yield _Tiling(images, widest(images.dtype, read), batch, layers, tall, block_rows=rows, stored=stored)
