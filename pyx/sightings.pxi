@@ -16,7 +16,6 @@ cdef enum:
     STEADY_EVERY = 8  # steps, for a signature that some steps lack
     MOST_CREDIT = 64
 
-cdef double CREDIT_A_SECOND = 2  # so that sampling first sights costs a job about 0.3%
 cdef double FIRST_WAKE_S = 0.05  # of the stock kernel's time, which makes the planning a small part of it
 
 ctypedef struct Sighting:
@@ -49,6 +48,7 @@ cdef class Sightings:
     cdef public long long step
     cdef public double paused_s  # spent in searches, which is no part of the job's time
     cdef public double calm_s  # how long no new signature must have come before a job without steps counts as steady
+    cdef public double credit_a_second  # how many first sights are looked up while most have no record
     cdef public double next_turn  # from this time on, a queued search wants a call to wake Python
     cdef public bint wakes_on_new, wakes_always
 
@@ -58,7 +58,7 @@ cdef class Sightings:
         self.words = <int64_t*>calloc(SIGHTINGS * KEPT_WORDS, sizeof(int64_t))
         if self.table == NULL or self.words == NULL:
             raise MemoryError
-        self.calm_s = 1.0
+        self.calm_s, self.credit_a_second = 1.0, 2  # the latter costs a job about 0.3%
         self.clear()
 
     def clear(self):
@@ -159,7 +159,7 @@ cdef Sighted sight(Sightings all, const int64_t* words, int length, bint has_rou
         if length <= KEPT_WORDS:
             memcpy(all.words + (seen - all.table) * KEPT_WORDS, words, 8 * length)
             seen.length = length
-        all.credit = min(all.credit + CREDIT_A_SECOND * (began - all.credited_at), <double>MOST_CREDIT)
+        all.credit = min(all.credit + all.credit_a_second * (began - all.credited_at), <double>MOST_CREDIT)
         all.credited_at = began
         wakes |= all.credit >= 1
     seen.calls += 1

@@ -33,7 +33,8 @@ from tools.scratch_store import scratch_store
 from tools.trainer import Trainer
 
 Row = dict[str, Any]
-_TURNS, _TURN_S = 7, 0.25
+_LEAST_TURNS, _MOST_TURNS, _TURN_S = 7, 21, 0.25
+_STEADY = 1.02  # between the quartiles of the gains, below which no more turns are needed
 _MOST_TUNING_S = 150.0
 _SMOOTHED_STEPS = 3
 
@@ -77,15 +78,26 @@ def _measure(name: str, trainers: dict[str, _Remote], varying_steps: int) -> dic
             rows[mode] = {"first_steps_s": trainer("first_steps", 4)}
     steps = max(2, round(_TURN_S / rows["stock"]["first_steps_s"][-1]))
     # Each turn goes on to new data, so that a job whose shapes vary goes on meeting new ones.
-    starts = range(varying_steps, varying_steps + _TURNS * steps, steps)
-    turns = [{mode: trainer("seconds", steps, start) for mode, trainer in trainers.items()} for start in starts]
+    turns: list[dict[str, float]] = []
+    while len(turns) < _LEAST_TURNS or (len(turns) < _MOST_TURNS and not _is_steady(_gains(turns, "cold"))):
+        start = varying_steps + len(turns) * steps
+        turns.append({mode: trainer("seconds", steps, start) for mode, trainer in trainers.items()})
     for mode, trainer in trainers.items():
-        gains = sorted(turn["stock"] / turn[mode] for turn in turns)
+        gains = _gains(turns, mode)
         rows[mode] |= {"ms": 1e3 * statistics.median(turn[mode] for turn in turns) / steps, "gains": gains}
         rows[mode] |= trainer("tuning") if mode in ("cold", "warm") else {}
     for mode, trainer in trainers.items():
-        rows[mode] |= trainer("profile", starts[0])
+        rows[mode] |= trainer("profile", varying_steps)
     return rows
+
+
+def _gains(turns: Sequence[dict[str, float]], mode: str) -> list[float]:
+    return [turn["stock"] / turn[mode] for turn in turns]
+
+
+def _is_steady(gains: Sequence[float]) -> bool:
+    low, _, high = statistics.quantiles(gains)
+    return high < _STEADY * low
 
 
 def _seconds_to_most_of_the_gain(stock: Row, cold: Row) -> float | None:
@@ -100,11 +112,9 @@ def _seconds_to_most_of_the_gain(stock: Row, cold: Row) -> float | None:
 
 def _report(name: str, rows: dict[str, Row]) -> None:
     for mode, row in rows.items():
-        gains, first_steps = row["gains"], row["first_steps_s"]
-        line = f"{name:16}{mode:10}{row['ms']:8.2f}{sum(row['kernels'].values()):8.2f}{statistics.median(gains):7.3f}"
-        line += (
-            f" ({gains[1]:.2f}-{gains[-2]:.2f}){row['peak_gib']:6.1f}{first_steps[0]:7.1f}{max(first_steps[1:]):8.1f}"
-        )
+        (low, gain, high), first_steps = statistics.quantiles(row["gains"]), row["first_steps_s"]
+        line = f"{name:16}{mode:10}{row['ms']:8.2f}{sum(row['kernels'].values()):8.2f}{gain:7.3f}"
+        line += f" ({low:.2f}-{high:.2f}){row['peak_gib']:6.1f}{first_steps[0]:7.1f}{max(first_steps[1:]):8.1f}"
         if "searches" in row:
             line += f"  {row['searches']} searches in {row['search_seconds']:.1f} s"
         if name in VARYING:
@@ -125,7 +135,9 @@ def main(
     names: Sequence[str], modes: Sequence[str], results: Path | None, varying_steps: int, device: str, shrink: int
 ) -> None:
     subprocess.run([sys.executable, "-m", "autotuned", "doctor", "--build"], capture_output=True)
-    click.echo(f"{'job':16}{'mode':10}{'step ms':>8}{'GPU ms':>8}{'gain (spread)':>19}{'GiB':>6}{'first s':>8} longest")
+    click.echo(
+        f"{'job':16}{'mode':10}{'step ms':>8}{'GPU ms':>8}{'gain (quartiles)':>19}{'GiB':>6}{'first s':>8} longest"
+    )
     card = ""
     for name in names or JOBS:
         with scratch_store(results and results / name) as folder, contextlib.ExitStack() as stack:

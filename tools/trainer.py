@@ -75,6 +75,8 @@ class Trainer:
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
             self.seconds(steps, first)
         kernels = {event.key: event.self_device_time_total / 1e3 / steps for event in profile.key_averages()}
+        if "spin" in kernels:  # a late search has timed its candidates
+            return self.profile(first, steps)
         return {"peak_gib": torch.cuda.max_memory_allocated() / 2**30, "kernels": kernels}
 
     def _wait(self) -> None:

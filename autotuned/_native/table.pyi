@@ -97,6 +97,7 @@ class Sightings:
     step: int
     paused_s: float
     calm_s: float
+    credit_a_second: float
     next_turn: float
     wakes_on_new: bool
     wakes_always: bool

@@ -29,7 +29,8 @@ def evaluate(source: Any, arguments: tuple[Any, ...]) -> Any:
     if isinstance(source, Given):
         return arguments[source.position]
     if isinstance(source, Derived):
-        return source.overload(*(evaluate(argument, arguments) for argument in source.arguments))
+        with C._DisableAutocast():
+            return source.overload(*(evaluate(argument, arguments) for argument in source.arguments))
     return source
 
 

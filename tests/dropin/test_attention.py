@@ -126,6 +126,40 @@ def test_a_checkpoint_is_recomputed_by_the_backend_that_ran_it(reentrant, meanwh
     assert not torch.equal(results[-1], first)  # with nothing left to recompute, the backend does change
 
 
+def test_the_backward_pass_may_run_outside_the_block_that_restricted_the_backends():
+    x, results = tokens(heads=2), []
+
+    def block(x):
+        results.append(F.scaled_dot_product_attention(x, x, x, dropout_p=0.5))
+        return results[-1]
+
+    # Without its cuDNN, PyTorch picks flash both inside the block and outside.
+    inside = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION]
+    with sdpa_kernel([*inside, SDPBackend.MATH]), dropin():
+        for _ in range(2):
+            with sdpa_kernel(inside):
+                loss = checkpoint(block, x, use_reentrant=True).sum()
+            with torch.backends.cudnn.flags(enabled=False):
+                loss.backward()
+            pin(*attention_states(), "efficient"), at.step()
+    assert backend_of(results[-1]) == "efficient"
+    assert torch.equal(*results[-2:])
+
+
+def test_a_pass_that_is_repeated_with_gradients_drops_the_same_elements():
+    qkv, results = [tokens(heads=3) for _ in "qkv"], []
+    with dropin():
+        for _ in range(2):
+            for gradients in (False, True):
+                torch.manual_seed(0)
+                with torch.set_grad_enabled(gradients):
+                    results.append(F.scaled_dot_product_attention(*qkv, dropout_p=0.5))
+                pin(*attention_states(), "efficient")
+            assert torch.equal(*results[-2:])
+            at.step()
+    assert backend_of(results[3]) == "efficient"
+
+
 def test_the_compiler_and_vmap_get_pytorchs_choice():
     qkv = [tokens() for _ in "qkv"]
     wanted = F.scaled_dot_product_attention(*qkv)

@@ -22,6 +22,7 @@ FORMATS = {"NCHW": torch.contiguous_format, "NHWC": torch.channels_last}
 def varying(monkeypatch):
     """Starts such a job. Without a GPU, the CPU's convolutions get the GPU's stand-ins."""
     autotuned.torch.enable(), autotuned.torch.disable()  # lists the kernels
+    usual, SIGHTINGS.credit_a_second = SIGHTINGS.credit_a_second, 0  # so that no first sight is looked up
     on_gpu = {kernel.name: kernel for kernel in aten.kernels(GPU)}
     for kernel in install._kernels if not HAS_GPU else ():
         monkeypatch.setattr(kernel, "aten", on_gpu.get(kernel.aten.name, kernel.aten))
@@ -33,13 +34,12 @@ def varying(monkeypatch):
             x = torch.ones(1, 1, 1 + size, device=DEVICE)
             torch.ops.aten.convolution_backward(F.conv1d(x, w), x, w, None, [1], [0], [1], False, [0], 1, [False] * 3)
 
-    return start
+    yield start
+    SIGHTINGS.credit_a_second = usual
 
 
 def passes(x, w, bias, **options):
     tensors = [tensor.detach().requires_grad_() for tensor in (x, w, bias) if tensor is not None]
-    for _ in range(100):  # no first sight is looked up
-        SIGHTINGS.note_lookup(False)
     with torch.autograd.set_multithreading_enabled(False):
         y = F.conv2d(*tensors, **options)
         return y, *torch.autograd.grad(y, tensors, y.detach())
@@ -86,3 +86,21 @@ def test_other_layers_and_sizes_that_recur_keep_their_kernels(varying):
     for _ in range(5):
         at.step(), passes(*steady)
     assert products_in(lambda: passes(*steady)) == first - 2
+
+
+def test_odd_strides_and_autocast_change_nothing(varying):
+    x, w, _ = layer("NHWC", 8, False, dtype=torch.float16)
+    # These lie with channels last, and PyTorch takes them for channels first.
+    odd = [x[0].unsqueeze(0), x.flatten(2).unsqueeze(-1)]
+
+    def outcomes():
+        found = [passes(each, w.flatten().view(w.shape), None) for each in odd]
+        for _ in range(2):
+            y = F.conv2d(x.requires_grad_(), w)
+            with torch.autocast(DEVICE, torch.bfloat16):
+                found.append(torch.autograd.grad(y, x, y.detach()))
+        return found
+
+    wanted = outcomes()
+    varying()
+    assert_alike(outcomes(), wanted, tolerance=1e-3)

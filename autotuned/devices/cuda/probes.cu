@@ -12,7 +12,9 @@ extern "C" __global__ void __launch_bounds__(1024) occupy(volatile int* signals,
     if (threadIdx.x == 0) {
         signals[1 + blockIdx.x] = 1;
         __threadfence_system();
-        for (i64 start = clock64(); !signals[0] && clock64() - start < cycles;) {}
+        // Reading the host's memory without a pause would hold up the L2 cache, and slow a large matmul tenfold.
+        for (i64 start = clock64(); !signals[0] && clock64() - start < cycles;)
+            for (i64 looked = clock64(); clock64() - looked < 400000;) {}
     }
     __syncthreads();
 }

@@ -15,31 +15,40 @@ int get_current_graph_task_id();  // its header would double the time of the bui
 
 namespace autotuned {
 
-// Backends save different tensors and drop different elements, so a checkpointed block must be recomputed by the one
-// that ran it first. A signature's backend therefore changes only after a step, and with no recomputation to come.
-class Checkpoints {
+// Backends save different tensors and drop different elements. So a checkpointed block must be recomputed by the one
+// that ran it first, and so must a pass that the program repeats on the same random numbers. The backend of such a
+// call therefore changes only after a step, and with no recomputation to come.
+class Repeats {
 public:
-    int64_t first_run(uint64_t signature, int64_t wanted) {
+    // A call is hashed with the program's settings and without them.
+    struct Hashes { uint64_t whole, arguments; };
+
+    int64_t first_run(Hashes call, int64_t wanted, bool may_be_recomputed) {
         std::lock_guard lock(mutex_);
-        auto [found, is_new] = held_.try_emplace(signature);
+        auto [found, is_new] = held_.try_emplace(call.whole);
         Held& held = found->second;
         if (is_new || (held.to_recompute == 0 && held.step != *shared.step)) held.backend = wanted;
-        held.step = *shared.step, ++held.to_recompute;
+        held.step = *shared.step, held.to_recompute += may_be_recomputed;
+        if (may_be_recomputed) latest_[call.arguments] = &held;
         return held.backend;
     }
 
-    int64_t recomputation(uint64_t signature, int64_t otherwise) {
+    // The backward pass may run outside the block that restricted the forward pass's backends.
+    int64_t recomputation(Hashes call, int64_t otherwise) {
         std::lock_guard lock(mutex_);
-        auto found = held_.find(signature);
-        if (found == held_.end()) return otherwise;
-        --found->second.to_recompute;
-        return found->second.backend;
+        auto latest = latest_.find(call.arguments);
+        if (latest == latest_.end()) return otherwise;
+        auto same = held_.find(call.whole);
+        Held& held = same != held_.end() && same->second.to_recompute > 0 ? same->second : *latest->second;
+        --held.to_recompute;
+        return held.backend;
     }
 
 private:
     struct Held { int64_t backend, to_recompute, step; };
     std::mutex mutex_;
     std::unordered_map<uint64_t, Held> held_;
+    std::unordered_map<uint64_t, Held*> latest_;
 };
 
 class Attention {
@@ -58,7 +67,7 @@ public:
 private:
     static constexpr int64_t CUDNN = int64_t(at::SDPBackend::cudnn_attention);
     static inline const Kernel* kernel_;
-    static inline Checkpoints& checkpoints_ = *new Checkpoints;
+    static inline Repeats& repeats_ = *new Repeats;
 
     template <class... Args>
     static int64_t decide(Tensor q, Tensor k, Tensor v, Mask mask, Args... rest) {
@@ -75,8 +84,12 @@ private:
         bool may_be_checkpointed = in_backward || (!state.get_fw_grad_mode() && !state.get_inference_mode()) ||
                                    !at::SavedTensorDefaultHooks::get_tls_state().stack.empty();
         bool is_recorded = state.get_grad_mode() && (q.requires_grad() || k.requires_grad() || v.requires_grad());
-        call.words[0] |= (may_be_checkpointed || is_recorded) * Call::DIFFERENTIATED | (allowed() | stock << 3) << 32;
-        if (in_backward) return checkpoints_.recomputation(call.hash(), stock);
+        bool may_be_repeated = may_be_checkpointed || std::get<0>(std::tie(rest...)) > 0;  // or has dropout
+        const int64_t header = std::exchange(call.words[0], stock);
+        const uint64_t of_arguments = call.hash();
+        call.words[0] = header | (may_be_repeated || is_recorded) * Call::DIFFERENTIATED | (allowed() | stock << 3) << 32;
+        const Repeats::Hashes hashes{call.hash(), of_arguments};
+        if (in_backward) return repeats_.recomputation(hashes, stock);
 
         int64_t wanted = stock;
         if (is_on) {
@@ -90,7 +103,7 @@ private:
                 verdict.finish(kernel, call);
             }
         }
-        return may_be_checkpointed ? checkpoints_.first_run(call.hash(), wanted) : wanted;
+        return may_be_repeated ? repeats_.first_run(hashes, wanted, may_be_checkpointed) : wanted;
     }
 
     static int64_t choose(Tensor q, Tensor k, Tensor v, Mask mask, double dropout, bool causal, std::optional<double> scale, bool grouped) {

@@ -155,6 +155,7 @@ private:
         }
         const auto& parameters = call.aten->schema().arguments();
         while (stack.size() < parameters.size()) stack.push_back(*parameters[stack.size()].default_value());
+        c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
         call.aten->callBoxed(stack);
         return std::move(stack[0]).toTensor();
     }

@@ -41,6 +41,8 @@ def _choose(
     if not (picked := next((name for name in usual if _NUMBERS[name] == stock), None)):
         raise Declined("no fused backend takes it, or the program has ranked the backends itself")
     others = [name for name in usable if name != picked and _is_interchangeable({name, picked}, q, k, v, mask)]
+    if mask is not None:  # cuDNN attends to a row that is wholly masked, where the others give zeros
+        others = [name for name in others if name != "cudnn"]
     if not others:
         raise Declined(f"only the backend {picked} takes it, or gives its result these strides")
     geometry: dict[str, Any] = {

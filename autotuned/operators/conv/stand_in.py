@@ -56,10 +56,12 @@ def _layout(x: Tensor, w: Tensor, geometry: Sequence[Any]) -> bool | None:
     if (w.dtype, w.device) != (x.dtype, x.device) or not w.is_contiguous() or x.shape[1] % _ALIGNMENT:
         return None
     plane = x.shape[2] * x.shape[3]
-    if _is_dense(x, True) and len(w) % _ALIGNMENT == 0:
-        return True
-    is_planar = _is_dense(x, False) and suggest_memory_format(w) == torch.contiguous_format
-    return False if is_planar and plane >= _LEAST_PLANE and plane % _ALIGNMENT == 0 else None
+    # With an axis of one element, a tensor may lie with channels last and still be taken for the other layout.
+    if suggest_memory_format(x) == torch.channels_last:
+        return True if _is_dense(x, True) and len(w) % _ALIGNMENT == 0 else None
+    if suggest_memory_format(w) == torch.channels_last:
+        return None
+    return False if _is_dense(x, False) and plane >= _LEAST_PLANE and plane % _ALIGNMENT == 0 else None
 
 
 def _is_dense(tensor: Tensor, channels_last: bool) -> bool:
