@@ -11,9 +11,9 @@ from autotuned.operators.registry import OPERATORS
 from tests.support import programs
 
 
-def test_only_convolutions_and_batch_norms_are_taken_over(monkeypatch):
-    monkeypatch.setattr(install, "PLATFORMS", [types.SimpleNamespace(name="rocm")])
-    taken = {kernel.aten.name.removesuffix("_backward") for kernel in install.kernels_of(OPERATORS.values())}
+def test_only_convolutions_and_batch_norms_are_taken_over():
+    kernels = install.kernels_of(OPERATORS.values(), [types.SimpleNamespace(name="rocm")])
+    taken = {kernel.aten.name.removesuffix("_backward") for kernel in kernels}
     assert taken == {"convolution", "native_batch_norm", "miopen_batch_norm"}
 
 
@@ -49,7 +49,8 @@ def test_pytorchs_call_of_miopen_never_runs_for_a_plane_that_it_misreads(hook):
     from autotuned.operators.batch_norm import aten
     native, backward, *miopens = aten.kernels(types.SimpleNamespace(name="rocm"))
     assert miopens[0].is_wrong_for is miopens[1].is_wrong_for
-    aten.kernels = lambda platform: [native._replace(is_wrong_for=miopens[0].is_wrong_for), backward]
+    usual, played = aten.kernels, [native._replace(is_wrong_for=miopens[0].is_wrong_for), backward]
+    aten.kernels = lambda platform: played if platform.name == "cpu" else usual(platform)
     library = torch.library.Library("aten", "IMPL")
     library.impl("native_batch_norm", lambda x, *rest: (x * torch.nan, x.new_ones(2), x.new_ones(2)), "CPU")
     autotuned.torch.enable(search=False)

@@ -142,7 +142,7 @@ class PaddedGroups(_Reposed):
         return computation.groups > 1 and width.bit_count() > 1 and width * computation.groups == computation.w[0]
 
     def forms(self, conv: Convolution) -> Iterator[str]:
-        if conv.flops >= LEAST_FLOPS and _uses_tensor_cores(conv) and conv.w[1] % _WIDEST_GROUP:
+        if self.serves(conv) and conv.flops >= LEAST_FLOPS and _uses_tensor_cores(conv) and conv.w[1] % _WIDEST_GROUP:
             yield str(Folding((KEEP,) * conv.rank, min(1 << conv.w[1].bit_length(), _WIDEST_GROUP)))
 
 
