@@ -10,8 +10,7 @@ from autotuned.core.device import Device
 from autotuned.core.families import Families, serving
 from autotuned.core.problem import Problem
 
-# The key's library where every candidate is ours or PyTorch's. Their versions are in their families' names.
-OWN_KERNELS = "own kernels"
+_OWN_KERNELS = "own kernels"
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,7 +18,7 @@ class Operator:
     """The modules of its folder are imported when first needed, so that a CPU never loads what a GPU or PyTorch needs.
 
     `cpu.py`, `cuda.py` and `rocm.py` each have `families(device)`, in the order in which their heuristics are
-    preferred. They also have `library(device)` if their candidates don't depend on the device's main library.
+    preferred. They also have `library(device)` if their candidates depend on another library than the device's own.
     `aten.py` says how PyTorch's calls map to the operator.
     """
 
@@ -28,6 +27,7 @@ class Operator:
     platforms: Sequence[str]
     samples: Sequence[Problem]  # small and awkward, for the self-test and the conformance test
     benchmarks: Sequence[Problem]  # of the sizes that real models have, for the operator benchmark
+    has_vendor: bool = True  # false where every candidate is ours or PyTorch's
 
     @property
     def group(self) -> str:
@@ -49,6 +49,8 @@ class Operator:
     def library(self, device: Device) -> str:
         """The library and version that the candidates depend on. Keys hold it, so an upgrade searches anew."""
         module = self._module_for(device)
+        if not self.has_vendor:
+            return _OWN_KERNELS  # their versions are in their families' names
         return str(module.library(device)) if hasattr(module, "library") else device.library
 
     def _module_for(self, device: Device) -> ModuleType:

@@ -86,8 +86,9 @@ class Problem(ABC):
     group: ClassVar[str]
 
     @property
-    @abstractmethod
-    def computation(self) -> Computation: ...
+    def computation(self) -> Computation:
+        """What families see. A problem that is its own computation gives its `operands` itself."""
+        return self
 
     @property
     def operands(self) -> tuple[Operand | None, ...]:

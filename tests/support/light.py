@@ -43,7 +43,7 @@ def light_operators(monkeypatch, *groups):
         if "cpu" in operator.platforms:
             return module_for(operator, device)
         cuda = operator.module("cuda")
-        return types.SimpleNamespace(families=lambda _: cuda.families(emulated_gpu()), library=cuda.library)
+        return types.SimpleNamespace(families=lambda _: cuda.families(emulated_gpu()))
 
     with monkeypatch.context() as patch:
         if not HAS_GPU:

@@ -63,10 +63,6 @@ class AttentionProblem(Problem):
         (batch, heads, length, width), (_, _, keys, value_width) = self.q[0], self.v[0]
         return batch * heads * length * keys * (width + value_width) * (7 if self.differentiated else 2) >> self.causal
 
-    @property
-    def computation(self) -> "AttentionProblem":
-        return self
-
     @cached_property
     def operands(self) -> tuple[Operand | None, ...]:
         given = [Operand(name, *getattr(self, name), self.dtype) for name in "qkv"]  # type: ignore[call-arg]

@@ -69,10 +69,6 @@ class BatchNormProblem(Problem):
     def reduction_length(self) -> int:
         return self.input[0] * math.prod(self.input[2:])
 
-    @property
-    def computation(self) -> "BatchNormProblem":
-        return self
-
     @cached_property
     def operands(self) -> tuple[Operand | None, ...]:
         def data(name: str, access: Literal["read", "write"] = "read") -> Operand:

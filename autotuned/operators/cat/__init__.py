@@ -21,4 +21,4 @@ _BENCHMARKS = [
     _cat(0, *[Strided.dense((1, 128, 197, 12, 64), "bfloat16").permuted(0, 1, 3, 2, 4)] * 3),
 ]
 
-OPERATOR = Operator(__name__, CatProblem, ("cuda",), _SAMPLES, _BENCHMARKS)
+OPERATOR = Operator(__name__, CatProblem, ("cuda",), _SAMPLES, _BENCHMARKS, has_vendor=False)

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from autotuned.base.errors import BackendError
 from autotuned.core.families import Families, build_named, heuristics_of, posed, serving
-from autotuned.core.operator import OWN_KERNELS
 from autotuned.core.plan import Artifacts, Candidate, Family, Plan, Task
 from autotuned.core.sequence import Place, PlanSequence
 from autotuned.devices.cuda.device import CudaDevice
@@ -16,10 +15,6 @@ _PREFERENCES = ("first", "second")
 
 def families(device: CudaDevice) -> Families:
     return [CopiesFamily(elementwise.OPERATOR.families(device))]
-
-
-def library(device: CudaDevice) -> str:
-    return OWN_KERNELS
 
 
 class CopiesFamily(Family[CatProblem]):

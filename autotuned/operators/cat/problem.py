@@ -58,10 +58,6 @@ class CatProblem(Problem):
     def offset_bytes(self, start: int) -> int:
         return start * self.strides[self.axis] * ITEMSIZE[self.dtype]
 
-    @property
-    def computation(self) -> "CatProblem":
-        return self
-
     @cached_property
     def operands(self) -> tuple[Operand | None, ...]:
         result = Operand("out", joined_shape(self.inputs, self.axis), self.strides, self.dtype, "write")

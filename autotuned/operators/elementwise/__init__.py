@@ -45,4 +45,4 @@ _BENCHMARKS = [
     _gated((256, 1152, 7, 7), False),
 ]
 
-OPERATOR = Operator(__name__, ElementwiseProblem, ("cuda",), _SAMPLES, _BENCHMARKS)
+OPERATOR = Operator(__name__, ElementwiseProblem, ("cuda",), _SAMPLES, _BENCHMARKS, has_vendor=False)

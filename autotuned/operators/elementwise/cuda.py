@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from autotuned.base.layout import ceil_div
 from autotuned.core.families import Families
-from autotuned.core.operator import OWN_KERNELS
 from autotuned.core.plan import Plan
 from autotuned.core.rearrange import Axis, Rearrange
 from autotuned.core.strided import Strided, innermost_first, joined
@@ -27,10 +26,6 @@ _Runs = list[tuple[int, int]]
 
 def families(device: CudaDevice) -> Families:
     return [TransposingFamily(device), ElementwiseFamily(device)]
-
-
-def library(device: CudaDevice) -> str:
-    return OWN_KERNELS
 
 
 class _Axes(ctypes.Structure):

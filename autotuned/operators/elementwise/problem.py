@@ -54,10 +54,6 @@ class ElementwiseProblem(Problem):
     def sources(self) -> tuple[Strided, ...]:
         return (self.result, *self.inputs) if self.in_place else self.inputs
 
-    @property
-    def computation(self) -> "ElementwiseProblem":
-        return self
-
     @cached_property
     def operands(self) -> tuple[Operand | None, ...]:
         if self.in_place:

@@ -17,4 +17,4 @@ _BENCHMARKS = _both_ways(
     ((4, 128, 256, 256), 32, "bfloat16"), ((1, 128, 17, 128, 128), 32, "float32"), ((32, 512, 16, 16), 32, "float32")
 )
 
-OPERATOR = Operator(__name__, GroupNormProblem, ("cuda",), _SAMPLES, _BENCHMARKS)
+OPERATOR = Operator(__name__, GroupNormProblem, ("cuda",), _SAMPLES, _BENCHMARKS, has_vendor=False)

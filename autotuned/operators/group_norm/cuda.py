@@ -6,7 +6,6 @@ from typing import NamedTuple
 from autotuned.base.dtypes import ITEMSIZE
 from autotuned.base.layout import ceil_div
 from autotuned.core.families import Families
-from autotuned.core.operator import OWN_KERNELS
 from autotuned.core.plan import Plan, aligned
 from autotuned.devices.cuda.device import CudaDevice
 from autotuned.devices.cuda.kernels.divisor import Divisor
@@ -20,10 +19,6 @@ _LONGEST_CHUNKS = (256, 1024)  # in units
 
 def families(device: CudaDevice) -> Families:
     return [GroupNormFamily(device)]
-
-
-def library(device: CudaDevice) -> str:
-    return OWN_KERNELS
 
 
 class _Geometry(ctypes.Structure):

@@ -51,10 +51,6 @@ class GroupNormProblem(Problem):
     def group_channels(self) -> int:
         return self.input[1] // self.groups
 
-    @property
-    def computation(self) -> "GroupNormProblem":
-        return self
-
     @cached_property
     def operands(self) -> tuple[Operand | None, ...]:
         def dense(access: Literal["read", "write"], shape: Shape, *names: str) -> list[Operand | None]:

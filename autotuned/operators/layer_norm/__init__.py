@@ -8,4 +8,4 @@ _BENCHMARKS = LayerNormProblem.both_ways(
     ((802816, 96), "float32"), ((25216, 768), "float32"), ((8192, 4096), "bfloat16")
 )
 
-OPERATOR = Operator(__name__, LayerNormProblem, ("cuda",), _SAMPLES, _BENCHMARKS)
+OPERATOR = Operator(__name__, LayerNormProblem, ("cuda",), _SAMPLES, _BENCHMARKS, has_vendor=False)

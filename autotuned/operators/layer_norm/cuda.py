@@ -6,7 +6,6 @@ from typing import NamedTuple
 from autotuned.base.dtypes import ITEMSIZE, accumulator
 from autotuned.base.layout import ceil_div
 from autotuned.core.families import Families
-from autotuned.core.operator import OWN_KERNELS
 from autotuned.core.plan import Plan
 from autotuned.devices.cuda.device import CudaDevice
 from autotuned.devices.cuda.kernels.total import total_launch
@@ -33,10 +32,6 @@ _MOST_TILINGS = 4
 
 def families(device: CudaDevice) -> Families:
     return [LayerNormFamily(device)]
-
-
-def library(device: CudaDevice) -> str:
-    return OWN_KERNELS
 
 
 class _Tiling(NamedTuple):

@@ -61,10 +61,6 @@ class LayerNormProblem(Problem):
     def width(self) -> int:
         return math.prod(self.input[-self.axes :])
 
-    @property
-    def computation(self) -> "LayerNormProblem":
-        return self
-
     @cached_property
     def operands(self) -> tuple[Operand | None, ...]:
         def dense(access: Literal["read", "write"], shape: Shape, dtype: str, *names: str) -> list[Operand | None]:

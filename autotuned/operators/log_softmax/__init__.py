@@ -15,4 +15,4 @@ def _both_ways(*cases: tuple[tuple[int, ...], str]) -> list[LogSoftmaxProblem]:
 _SAMPLES = _both_ways(((3, 40000), "float32"), ((2, 2, 5003), "bfloat16"))
 _BENCHMARKS = _both_ways(((8192, 32000), "float32"), ((2048, 128256), "float32"), ((4096, 50257), "float32"))
 
-OPERATOR = Operator(__name__, LogSoftmaxProblem, ("cuda",), _SAMPLES, _BENCHMARKS)
+OPERATOR = Operator(__name__, LogSoftmaxProblem, ("cuda",), _SAMPLES, _BENCHMARKS, has_vendor=False)

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from autotuned.base.dtypes import ITEMSIZE
 from autotuned.core.families import Families
-from autotuned.core.operator import OWN_KERNELS
 from autotuned.core.plan import Plan
 from autotuned.devices.cuda.device import CudaDevice
 from autotuned.devices.cuda.kernels.packed import widest
@@ -20,10 +19,6 @@ _L1_RESERVE = 24 * 1024  # loads in flight occupy L1, which is what shared memor
 
 def families(device: CudaDevice) -> Families:
     return [LogSoftmaxFamily(device)]
-
-
-def library(device: CudaDevice) -> str:
-    return OWN_KERNELS
 
 
 class _Share(NamedTuple):

@@ -45,10 +45,6 @@ class LogSoftmaxProblem(Problem):
         if self.input[-1] not in _WIDTHS:
             raise ArgumentError(f"its rows must have {_WIDTHS[0]} to {_WIDTHS[-1]} elements")
 
-    @property
-    def computation(self) -> "LogSoftmaxProblem":
-        return self
-
     @cached_property
     def operands(self) -> tuple[Operand | None, ...]:
         tensor = self.input, dense_strides(self.input), self.dtype

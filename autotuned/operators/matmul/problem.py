@@ -88,10 +88,6 @@ class MatmulProblem(Problem):
     def flops(self) -> int:
         return 2 * math.prod(self.output) * self.k
 
-    @property
-    def computation(self) -> "MatmulProblem":
-        return self
-
     @cached_property
     def operands(self) -> tuple[Operand | None, ...]:
         def matrices(name: str, shape: Shape, transposed: bool) -> Operand:

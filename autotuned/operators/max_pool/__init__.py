@@ -15,4 +15,4 @@ def _pools(shape: tuple[int, ...], *kinds: tuple[str, str]) -> list[MaxPoolProbl
 _SAMPLES = _pools((3, 12, 11, 14), ("float32", "NCHW"), ("bfloat16", "NHWC"))
 _BENCHMARKS = _pools((256, 64, 112, 112), ("bfloat16", "NHWC"), ("bfloat16", "NCHW"))
 
-OPERATOR = Operator(__name__, MaxPoolProblem, ("cuda",), _SAMPLES, _BENCHMARKS)
+OPERATOR = Operator(__name__, MaxPoolProblem, ("cuda",), _SAMPLES, _BENCHMARKS, has_vendor=False)

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from autotuned.base.dtypes import ITEMSIZE
 from autotuned.base.layout import Shape, ceil_div
 from autotuned.core.families import Families
-from autotuned.core.operator import OWN_KERNELS
 from autotuned.core.plan import Plan
 from autotuned.devices.cuda.device import CudaDevice
 from autotuned.devices.cuda.kernels.divisor import Divisor
@@ -22,10 +21,6 @@ _MOST_TAPS_A_THREAD = 160  # more spill out of its registers
 
 def families(device: CudaDevice) -> Families:
     return [MaxPoolFamily(device)]
-
-
-def library(device: CudaDevice) -> str:
-    return OWN_KERNELS
 
 
 class _Geometry(ctypes.Structure):

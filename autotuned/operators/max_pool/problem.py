@@ -76,10 +76,6 @@ class MaxPoolProblem(Problem):
             sizes.append(last + (last * stride < size + padding))  # no window starts in the padding behind
         return (*self.input[:2], *sizes)
 
-    @property
-    def computation(self) -> "MaxPoolProblem":
-        return self
-
     @cached_property
     def operands(self) -> tuple[Operand | None, ...]:
         def dense(name: str, shape: Shape, access: Literal["read", "write"], dtype: str = self.dtype) -> Operand:

@@ -15,4 +15,4 @@ def _pools(shape: tuple[int, ...], dtype: str, **geometry: tuple[int, ...]) -> l
 _SAMPLES = _pools((2, 4, 7, 6, 9), "float16", window=(3, 2, 3), stride=(2,), padding=(1, 0, 1))
 _BENCHMARKS = _pools((2, 32, 128, 128, 128), "bfloat16", window=(2,), stride=(2,))
 
-OPERATOR = Operator(__name__, MaxPool3dProblem, ("cuda",), _SAMPLES, _BENCHMARKS)
+OPERATOR = Operator(__name__, MaxPool3dProblem, ("cuda",), _SAMPLES, _BENCHMARKS, has_vendor=False)

@@ -1,5 +1,5 @@
 """The max pooling kernels, compiled with a depth."""
 
-from autotuned.operators.max_pool.cuda import families, library
+from autotuned.operators.max_pool.cuda import families
 
-__all__ = ["families", "library"]
+__all__ = ["families"]

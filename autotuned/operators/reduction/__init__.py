@@ -25,4 +25,4 @@ _BENCHMARKS = [
     _sum((8192, 4096), 0),
 ]
 
-OPERATOR = Operator(__name__, ReductionProblem, ("cuda",), _SAMPLES, _BENCHMARKS)
+OPERATOR = Operator(__name__, ReductionProblem, ("cuda",), _SAMPLES, _BENCHMARKS, has_vendor=False)

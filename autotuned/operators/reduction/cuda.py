@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from autotuned.base.layout import ceil_div
 from autotuned.core.families import Families
-from autotuned.core.operator import OWN_KERNELS
 from autotuned.core.plan import Plan
 from autotuned.devices.cuda.device import CudaDevice
 from autotuned.devices.cuda.kernels.divisor import Divisor
@@ -24,10 +23,6 @@ _FEWEST_TERMS_A_PART = 32  # with fewer, the partial sums would take much of the
 
 def families(device: CudaDevice) -> Families:
     return [ReductionFamily(device)]
-
-
-def library(device: CudaDevice) -> str:
-    return OWN_KERNELS
 
 
 class _Nest(ctypes.Structure):

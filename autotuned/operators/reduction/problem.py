@@ -81,10 +81,6 @@ class ReductionProblem(Problem):
         (inner, _), middle, outer, *_ = *(runs[0] for runs in groups), (1, 0), (1, 0)
         return Nest(order[0] in self.axes, inner, *middle, *outer)
 
-    @property
-    def computation(self) -> "ReductionProblem":
-        return self
-
     @cached_property
     def operands(self) -> tuple[Operand | None, ...]:
         return self.input.operand("x"), Operand("out", self.output, dense_strides(self.output), self.dtype, "write")

@@ -31,4 +31,4 @@ _BENCHMARKS = [
     *_all_ways("reflect", (16, 64, 256, 256), (258, 258), padding=(1, 1)),
 ]
 
-OPERATOR = Operator(__name__, ResampleProblem, ("cuda",), _SAMPLES, _BENCHMARKS)
+OPERATOR = Operator(__name__, ResampleProblem, ("cuda",), _SAMPLES, _BENCHMARKS, has_vendor=False)

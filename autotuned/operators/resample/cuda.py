@@ -10,7 +10,6 @@ import numpy as np
 from autotuned.base.dtypes import ITEMSIZE
 from autotuned.base.layout import Shape, ceil_div
 from autotuned.core.families import Families
-from autotuned.core.operator import OWN_KERNELS
 from autotuned.core.plan import Plan
 from autotuned.devices.cuda.device import CudaDevice
 from autotuned.devices.cuda.kernels.divisor import Divisor
@@ -30,10 +29,6 @@ _MOST_FOR_32_BITS = 2**31 - 2**20  # rows in all, and elements in an image
 
 def families(device: CudaDevice) -> Families:
     return [ResampleFamily(device)]
-
-
-def library(device: CudaDevice) -> str:
-    return OWN_KERNELS
 
 
 class _Axis(ctypes.Structure):

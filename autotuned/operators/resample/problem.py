@@ -96,10 +96,6 @@ class ResampleProblem(Problem):
                 return taps.adaptive(*sizes)
         return taps.padded(*sizes, self.padding[axis], self.method == "reflect")
 
-    @property
-    def computation(self) -> "ResampleProblem":
-        return self
-
     @cached_property
     def operands(self) -> tuple[Operand | None, ...]:
         (read, written), names = self.shapes, ("x", "y") if self.direction == "forward" else ("dy", "dx")

@@ -8,4 +8,4 @@ _BENCHMARKS = RmsNormProblem.both_ways(
     ((8192, 4096), "bfloat16"), ((8192, 1024), "float32"), ((262144, 128), "bfloat16")
 )
 
-OPERATOR = Operator(__name__, RmsNormProblem, ("cuda",), _SAMPLES, _BENCHMARKS)
+OPERATOR = Operator(__name__, RmsNormProblem, ("cuda",), _SAMPLES, _BENCHMARKS, has_vendor=False)

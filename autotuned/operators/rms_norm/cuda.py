@@ -1,7 +1,6 @@
 """The layer norm kernels, compiled without the mean."""
 
 from autotuned.core.families import Families
-from autotuned.core.operator import OWN_KERNELS
 from autotuned.devices.cuda.device import CudaDevice
 from autotuned.operators.layer_norm.cuda import LayerNormFamily
 from autotuned.operators.rms_norm.problem import RmsNormProblem
@@ -14,7 +13,3 @@ class RmsNormFamily(LayerNormFamily):
 
 def families(device: CudaDevice) -> Families:
     return [RmsNormFamily(device)]
-
-
-def library(device: CudaDevice) -> str:
-    return OWN_KERNELS
