@@ -73,8 +73,10 @@ private:
     static int64_t decide(Tensor q, Tensor k, Tensor v, Mask mask, Args... rest) {
         const Kernel& kernel = *kernel_;
         const c10::DispatchKeySet keys(c10::DispatchKey::CUDA);
-        int64_t stock = kernel.stock.call<int64_t, Tensor, Tensor, Tensor, Mask, Args...>(kernel.aten, keys, q, k, v, mask, rest...);
-        if (!is_plain(q) || !is_plain(k) || !is_plain(v) || (mask && (!is_plain(*mask) || mask->requires_grad()))) return stock;
+        int64_t stock = kernel.stock.call<int64_t, Tensor, Tensor, Tensor, Mask, Args...>(kernel.aten, keys, q, k, v,
+                                                                                          mask, rest...);
+        if (!is_plain(q) || !is_plain(k) || !is_plain(v)) return stock;
+        if (mask && (!is_plain(*mask) || mask->requires_grad())) return stock;
         Call call(kernel.traits, false, q, k, v, mask, rest...);
         if (!call.signable) return stock;
 
@@ -87,7 +89,8 @@ private:
         bool may_be_repeated = may_be_checkpointed || std::get<0>(std::tie(rest...)) > 0;  // or has dropout
         const int64_t header = std::exchange(call.words[0], stock);
         const uint64_t of_arguments = call.hash();
-        call.words[0] = header | (may_be_repeated || is_recorded) * Call::DIFFERENTIATED | (allowed() | stock << 3) << 32;
+        call.words[0] = header | (allowed() | stock << 3) << 32;
+        if (may_be_repeated || is_recorded) call.words[0] |= Call::DIFFERENTIATED;
         const Repeats::Hashes hashes{call.hash(), of_arguments};
         if (in_backward) return repeats_.recomputation(hashes, stock);
 
@@ -97,7 +100,8 @@ private:
             // Planning the call takes a hundredth of the time that cuDNN takes to plan a new length.
             const Verdict verdict(kernel, values, stock == CUDNN);
             if (verdict.action == Verdict::PYTHON) {
-                wanted = verdict.hand_over<int64_t, Tensor, Tensor, Tensor, Mask, Args...>(kernel, call, keys, q, k, v, mask, rest...);
+                wanted = verdict.hand_over<int64_t, Tensor, Tensor, Tensor, Mask, Args...>(kernel, call, keys, q, k, v,
+                                                                                           mask, rest...);
             } else {
                 if (verdict.route && !verdict.route->results.empty()) wanted = verdict.route->results[0];
                 verdict.finish(kernel, call);
@@ -106,20 +110,23 @@ private:
         return may_be_repeated ? repeats_.first_run(hashes, wanted, may_be_checkpointed) : wanted;
     }
 
-    static int64_t choose(Tensor q, Tensor k, Tensor v, Mask mask, double dropout, bool causal, std::optional<double> scale, bool grouped) {
+    static int64_t choose(Tensor q, Tensor k, Tensor v, Mask mask, double dropout, bool causal,
+                          std::optional<double> scale, bool grouped) {
         return decide(q, k, v, mask, dropout, causal, scale, grouped);
     }
 
     // This runs above the dispatcher, so it also meets subclasses, and the wrappers of vmap and of the compiler.
     static bool is_plain(Tensor tensor) {
         using Key = c10::DispatchKey;
-        constexpr c10::DispatchKeySet WRAPPED({Key::Python, Key::Functionalize, Key::FuncTorchBatched, Key::FuncTorchGradWrapper, Key::Batched});
+        constexpr c10::DispatchKeySet WRAPPED(
+            {Key::Python, Key::Functionalize, Key::FuncTorchBatched, Key::FuncTorchGradWrapper, Key::Batched});
         return tensor.defined() && !tensor.key_set().has_any(WRAPPED);
     }
 
     static int64_t allowed() {
         auto& context = at::globalContext();
-        return context.userEnabledFlashSDP() | context.userEnabledMemEfficientSDP() << 1 | context.userEnabledCuDNNSDP() << 2;
+        return context.userEnabledFlashSDP() | context.userEnabledMemEfficientSDP() << 1 |
+               context.userEnabledCuDNNSDP() << 2;
     }
 };
 

@@ -31,7 +31,9 @@ private:
         if (tensor.unsafeGetTensorImpl()->has_symbolic_sizes_strides()) return;
         largest_bytes_ = std::max<int64_t>(largest_bytes_, tensor.numel() * tensor.itemsize());
         if (!first_) first_ = &tensor;
-        else is_uniform_ &= tensor.dtype() == first_->dtype() && tensor.sizes() == first_->sizes() && tensor.strides() == first_->strides();
+        else
+            is_uniform_ &= tensor.dtype() == first_->dtype() && tensor.sizes() == first_->sizes() &&
+                           tensor.strides() == first_->strides();
     }
 
     const at::Tensor* first_ = nullptr;

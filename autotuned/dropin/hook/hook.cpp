@@ -81,7 +81,8 @@ EXPORT void autotuned_set_up(const Shared* given) { shared = *given; }
 
 EXPORT void autotuned_hold(const Traits* traits) {
     const Operator& described = operators[traits->place];
-    Kernel* kernel = new Kernel{*traits, c10::Dispatcher::singleton().findSchemaOrThrow(described.name, described.overload)};
+    Kernel* kernel =
+        new Kernel{*traits, c10::Dispatcher::singleton().findSchemaOrThrow(described.name, described.overload)};
     kernel->python = kernel->registered(traits->is_light ? c10::DispatchKey::PrivateUse3 : kernel->key());
     kernels[traits->number] = kernel;
 }

@@ -27,7 +27,9 @@ struct Kernel {
     std::optional<c10::RegistrationHandleRAII> registration;
 
     c10::DispatchKey key() const { return traits.gpu ? c10::DispatchKey::CUDA : c10::DispatchKey::CPU; }
-    c10::KernelFunction registered(c10::DispatchKey at) const { return inside(aten.getComputedKernelForDispatchKey(at)); }
+    c10::KernelFunction registered(c10::DispatchKey at) const {
+        return inside(aten.getComputedKernelForDispatchKey(at));
+    }
 };
 
 // The call that this thread is handing to Python.
@@ -63,8 +65,9 @@ struct Verdict {
             needs_route |= traits.gpu && call.words[0] & Call::REPEATABLE && call.nbytes >= shared.large_bytes;
             needs_route |= traits.stock_may_be_wrong && call.flags_are_on;
             if (sighted.wakes || stale || (needs_route && !route) || !kernel.counters) action = PYTHON;
-            if (traits.has_stand_in && sighted.is_new && ++kernel.signatures > MOST_SIGNATURES_OF_A_MODEL && action != PYTHON)
-                if (!route && !(call.words[0] & Call::REPEATABLE) && call.words[0] & Call::ENABLED) wants_stand_in = true, action = PYTHON;
+            bool varies = traits.has_stand_in && sighted.is_new && ++kernel.signatures > MOST_SIGNATURES_OF_A_MODEL;
+            bool is_free = (call.words[0] & (Call::ENABLED | Call::REPEATABLE)) == Call::ENABLED;
+            if (varies && is_free && !route && action != PYTHON) wants_stand_in = true, action = PYTHON;
         }
         if (route && action != PYTHON) {
             if (route->runs_ours()) action = route->run(values) ? RESULTS : PYTHON;
@@ -74,7 +77,8 @@ struct Verdict {
 
     template <class Result, class... Args>
     Result hand_over(const Kernel& kernel, const Call& call, c10::DispatchKeySet keys, Args... args) const {
-        const Handover handover{call, sighted.sighting, wants_stand_in, route && route->is_stand_in()}, *outer = std::exchange(current, &handover);
+        const Handover handover{call, sighted.sighting, wants_stand_in, route && route->is_stand_in()};
+        const Handover* outer = std::exchange(current, &handover);
         auto restore = c10::make_scope_exit([outer] { current = outer; });
         return kernel.python.template call<Result, Args...>(kernel.aten, keys, args...);
     }
@@ -83,7 +87,8 @@ struct Verdict {
         if (!sighted.sighting) return;
         unsigned counted = (1u << kernel.traits.masked_parts) - 1;
         int problems = route && !route->is_stand_in() ? 0 : counted ? std::popcount(call.mask & counted) : 1;
-        shared.note_stock_call(sighted, kernel.traits.gpu ? call.nbytes / GPU_BYTES_A_SECOND : 0, kernel.counters, problems);
+        double least_seconds = kernel.traits.gpu ? call.nbytes / GPU_BYTES_A_SECOND : 0;
+        shared.note_stock_call(sighted, least_seconds, kernel.counters, problems);
     }
 
     // Puts our results in the place of PyTorch's, or of nothing.

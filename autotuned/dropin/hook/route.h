@@ -138,7 +138,8 @@ private:
         return {-1, kind == NONE ? c10::IValue() : kind == BOOL ? c10::IValue(word != 0) : c10::IValue(word)};
     }
 
-    static at::Tensor empty(const at::Tensor& beside, at::IntArrayRef sizes, at::IntArrayRef strides, at::ScalarType dtype) {
+    static at::Tensor empty(const at::Tensor& beside, at::IntArrayRef sizes, at::IntArrayRef strides,
+                            at::ScalarType dtype) {
         c10::DispatchKeySet keys(beside.is_cuda() ? c10::DispatchKey::CUDA : c10::DispatchKey::CPU);
         return at::_ops::empty_strided::redispatch(keys, c10::fromIntArrayRefUnchecked(sizes),
                                                    c10::fromIntArrayRefUnchecked(strides), dtype, at::kStrided,
@@ -162,7 +163,8 @@ private:
 
     static bool can_launch(const Instruction& launch, const Call& call, void* stream) {
         int capturing = 0;
-        if (stream && (!launch.capture_query || launch.capture_query(stream, &capturing) != 0 || capturing)) return false;
+        if (stream && (!launch.capture_query || launch.capture_query(stream, &capturing) != 0 || capturing))
+            return false;
         for (const Pointer& pointer : launch.pointers)
             if (pointer.written && pointer.value < call.count && call.meets_another(pointer.value)) return false;
         return true;
@@ -178,11 +180,14 @@ private:
         }
         for (const Pointer& pointer : launch.pointers) {
             const at::Tensor* tensor = values.tensor(pointer.value);
-            const void* address = !tensor ? nullptr : pointer.written ? tensor->mutable_data_ptr() : tensor->const_data_ptr();
+            const void* address = !tensor           ? nullptr
+                                  : pointer.written ? tensor->mutable_data_ptr()
+                                                    : tensor->const_data_ptr();
             arguments.pointers[arguments.pointer_count++] = reinterpret_cast<uintptr_t>(address);
         }
         for (const Argument& scalar : launch.arguments)
-            arguments.scalars[arguments.scalar_count++] = scalar.value < 0 ? scalar.constant.toDouble() : values.call.reals[scalar.value];
+            arguments.scalars[arguments.scalar_count++] =
+                scalar.value < 0 ? scalar.constant.toDouble() : values.call.reals[scalar.value];
         arguments.stream = reinterpret_cast<uintptr_t>(stream);
         return launch.launcher(launch.plan, &arguments).failed == nullptr;
     }

@@ -44,17 +44,18 @@ struct Call {
 
     bool meets_another(int position) const {
         auto start = [&](int at) { return static_cast<const char*>(tensors[at]->const_data_ptr()); };
+        auto end = [&](int at) { return start(at) + extent(*tensors[at]); };
         for (int other = 0; other < count; ++other) {
             if (other == position || !tensors[other]) continue;
-            if (start(position) < start(other) + extent(*tensors[other]) && start(other) < start(position) + extent(*tensors[position]))
-                return true;
+            if (start(position) < end(other) && start(other) < end(position)) return true;
         }
         return false;
     }
 
     uint64_t hash() const {
         uint64_t mixed[2] = {};  // two chains, which the processor overlaps
-        for (int i = 0; i < length; ++i) mixed[i & 1] = (mixed[i & 1] ^ mixed[i & 1] >> 29 ^ words[i]) * 0x9E3779B97F4A7C15;
+        for (int i = 0; i < length; ++i)
+            mixed[i & 1] = (mixed[i & 1] ^ mixed[i & 1] >> 29 ^ words[i]) * 0x9E3779B97F4A7C15;
         return mixed[0] ^ (mixed[1] << 31 | mixed[1] >> 33);
     }
 
@@ -76,7 +77,8 @@ private:
         bool on_gpu = context.deterministicCuDNN(), on_cpu = context.deterministicMkldnn();
         bool enabled = gpu ? context.userEnabledCuDNN() : context.userEnabledMkldnn();
         bool has_tf32 = gpu && tensors[0]->scalar_type() == at::kFloat;
-        bool matmul_tf32 = has_tf32 && traits_.is_light && matmul_allows_tf32() && !at::NoTF32Guard::should_disable_tf32();
+        bool matmul_tf32 =
+            has_tf32 && traits_.is_light && matmul_allows_tf32() && !at::NoTF32Guard::should_disable_tf32();
         int64_t flags = enabled | (everywhere || (gpu ? on_gpu : on_cpu)) << 1 | (everywhere || on_gpu || on_cpu) << 2 |
                         (!has_tf32 || allows_tf32()) << 3 | matmul_tf32 << 4;
         return flags | kernel << 8 | int64_t(gpu ? 0 : at::get_num_threads()) << 32;
@@ -88,7 +90,8 @@ private:
 #else
     static bool allows_tf32() { return at::globalContext().allowTF32CuDNN(at::Float32Op::CONV); }
     static bool matmul_allows_tf32() {
-        return at::globalContext().float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL) == at::Float32Precision::TF32;
+        return at::globalContext().float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL) ==
+               at::Float32Precision::TF32;
     }
 #endif
 
@@ -146,9 +149,10 @@ private:
         bool whole = impl.storage().data() && offset + bytes <= int64_t(impl.storage().nbytes());
         if (!(signable &= bytes == 0 || whole)) return;
         int64_t misalignment = (reinterpret_cast<intptr_t>(impl.storage().data()) + offset) & 15;
-        // A light operator is worth no copy of an operand. It may be handed a number, or a negation that is still pending.
+        // A light operator is worth no copy of an operand. It may be handed a number, or a pending negation.
         if (traits_.is_light)
-            signable &= !misalignment && tensor.is_cuda() == bool(traits_.gpu) && impl.dim() > 0 && !impl.is_neg() && !impl.is_conj();
+            signable &= !misalignment && tensor.is_cuda() == bool(traits_.gpu) && impl.dim() > 0 && !impl.is_neg() &&
+                        !impl.is_conj();
         put(TENSOR | impl.dim() << 8 | type_code(tensor.scalar_type()) << 16 | 8 * itemsize << 24 |
             (misalignment & -misalignment) << 40);
         put(tensor.is_cpu() ? int64_t(1) << 32 : int64_t(2) << 32 | tensor.get_device());

@@ -41,7 +41,8 @@ struct Chunk {
         for (int unit = lane(); unit < length; unit += DEPTH * WARP) {
             const int items = min(DEPTH, (length - unit + WARP - 1) / WARP);
             Unit batch[DEPTH][INPUTS];
-            UNROLLED(item, DEPTH) UNROLLED(i, INPUTS) batch[item][i] = (i ? x : first)[start + unit + min(item, items - 1) * WARP];
+            UNROLLED(item, DEPTH)
+                UNROLLED(i, INPUTS) batch[item][i] = (i ? x : first)[start + unit + min(item, items - 1) * WARP];
             visit(batch, items, start + unit);
         }
     }
@@ -55,7 +56,8 @@ INLINE Sums merged(i64 count, Entry entry) {
     for (i64 index = lane(); index < count; index += WARP) own.merge(entry(index));
     UNROLLED(level, 5) {
         const auto [a, b, c] = own;
-        own.merge({__shfl_xor_sync(~0u, a, 1 << level), __shfl_xor_sync(~0u, b, 1 << level), __shfl_xor_sync(~0u, c, 1 << level)});
+        auto others = [&](Acc value) { return __shfl_xor_sync(~0u, value, 1 << level); };
+        own.merge({others(a), others(b), others(c)});
     }
     return own;
 }
@@ -67,7 +69,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) sums(
     const Chunk chunk(g, warp_number());
     Sums own[1] = {};
     if (INPUTS == 2) own[0].mean = widen(means[chunk.group]);
-    chunk.for_batches(first, x, [&](const Unit (&batch)[DEPTH][INPUTS], int items, i64) { PASS::add(own, batch, items); });
+    chunk.for_batches(first, x,
+                      [&](const Unit(&batch)[DEPTH][INPUTS], int items, i64) { PASS::add(own, batch, items); });
     const Sums all = merged(WARP, [&](i64) { return own[0]; });
     if (lane() == 0) partial[warp_number()] = all;
 }
@@ -88,8 +91,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) conclude(
 #else
 
 // A warp for each group, and after those one for each channel.
-extern "C" __global__ void __launch_bounds__(THREADS) conclude(
-    const Sums* partial, Line* lines, const T* means, const T* inv_stds, const T* weight, T* dweight, T* dbias, Geometry g) {
+extern "C" __global__ void __launch_bounds__(THREADS)
+    conclude(const Sums* partial, Line* lines, const T* means, const T* inv_stds, const T* weight, T* dweight, T* dbias,
+             Geometry g) {
     const i64 group = warp_number(), channel = group - g.groups, count = g.group_channels.value * g.chunks.value;
     if (channel < 0) {
         const i64 first_channel = g.channels.remainder(group * g.group_channels.value);
@@ -98,7 +102,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) conclude(
             return Sums{partial[group * count + index].dy * scale, partial[group * count + index].products * scale};
         });
         const Acc inv_std = widen(inv_stds[group]), each = -inv_std / (g.group_channels.value * g.plane * WIDTH<Unit>);
-        if (lane() == 0) lines[group] = {widen(means[group]), inv_std, all.dy * each, all.products * inv_std * each * inv_std};
+        if (lane() == 0)
+            lines[group] = {widen(means[group]), inv_std, all.dy * each, all.products * inv_std * each * inv_std};
     } else if (channel < g.channels.value) {
         const Sums all = merged(g.samples * g.chunks.value, [&](i64 index) {
             const i64 plane = g.chunks.quotient(index) * g.channels.value + channel;

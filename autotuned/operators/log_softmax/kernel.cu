@@ -25,6 +25,10 @@ struct Sum {
         total += other.total;
     }
 
+    INLINE void merge_across_warp() {
+        UNROLLED(level, 5) merge({__shfl_xor_sync(~0u, most, 1 << level), __shfl_xor_sync(~0u, total, 1 << level)});
+    }
+
     INLINE void add(const Run& run) {
         if (FORWARD) {
             float largest = run[0];
@@ -52,11 +56,11 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS) log_softmax(
             if (run < held) ((Run*)shared)[run] = read[d];
         }
     }
-    UNROLLED(level, 5) sum.merge({__shfl_xor_sync(~0u, sum.most, 1 << level), __shfl_xor_sync(~0u, sum.total, 1 << level)});
+    sum.merge_across_warp();
     if (own % WARP == 0) of_warps[own / WARP] = sum;
     __syncthreads();
     sum = own % WARP < threads / WARP ? of_warps[own % WARP] : Sum{FORWARD ? lowest() : 0, 0};
-    UNROLLED(level, 5) sum.merge({__shfl_xor_sync(~0u, sum.most, 1 << level), __shfl_xor_sync(~0u, sum.total, 1 << level)});
+    sum.merge_across_warp();
     const float log_total = FORWARD ? logf(sum.total) : 0;
 
     for (int start = own + (runs - 1) / threads * threads; start >= 0; start -= DEPTH * threads) {
@@ -67,7 +71,8 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS) log_softmax(
         }
         UNROLLED(d, DEPTH) if (const int run = start - d * threads; run >= 0 && run < runs) {
             float values[WIDTH];
-            UNROLLED(i, WIDTH) values[i] = FORWARD ? read[d][i] - sum.most - log_total : read[d][i] - expf(results[d][i]) * sum.total;
+            UNROLLED(i, WIDTH)
+                values[i] = FORWARD ? read[d][i] - sum.most - log_total : read[d][i] - expf(results[d][i]) * sum.total;
             Run::rounded(values).write(out + row + run * WIDTH);
         }
     }

@@ -70,7 +70,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) max_pool(
         UNROLLED(row, ROWS) UNROLLED(i, WIDTH) UNROLLED(tap, WINDOW_H * WINDOW_W) {
             int h = row * STRIDE_H + tap / WINDOW_W, w = tap % WINDOW_W;
             Acc value = widen(taps[h][w].of[i]);
-            if (d + tap == 0 || value > best[row][i] || value != value) best[row][i] = value, best_pixels[row][i] = pixels[h][w];
+            if (d + tap == 0 || value > best[row][i] || value != value)
+                best[row][i] = value, best_pixels[row][i] = pixels[h][w];
         }
     }
     UNROLLED(row, ROWS) if (place.row + row < g.out_height) {
@@ -100,10 +101,12 @@ extern "C" __global__ void __launch_bounds__(THREADS) max_pool(
             for (int down = -((WINDOW_H - 1) / STRIDE_H); down < ROWS; ++down) {
 #pragma unroll
                 for (int across = -((WINDOW_W - 1) / STRIDE_W); across <= 0; ++across) {
-                    int line = (DEEP ? clamp(place.layer - back, g.out_depth) * g.out_height : 0) + clamp(place.row + down, g.out_height);
+                    int line = (DEEP ? clamp(place.layer - back, g.out_depth) * g.out_height : 0) +
+                               clamp(place.row + down, g.out_height);
                     int pixel = line * g.out_width + clamp(place.column + across, g.out_width);
                     // CUDA 13.0 compiles a comparison of an index with its clamped self wrongly for Hopper.
-                    bool exists = is_inside(place.row + down, g.out_height) && is_inside(place.column + across, g.out_width) &&
+                    bool exists = is_inside(place.row + down, g.out_height) &&
+                                  is_inside(place.column + across, g.out_width) &&
                                   (!DEEP || is_inside(place.layer - back, g.out_depth));
                     Channels<T> gradient = load(dy + place.output, pixel, g);
                     Channels<i64> chosen = load(indices + place.output, pixel, g);
@@ -112,7 +115,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) max_pool(
                         if (h < 0 || h >= ROWS * STRIDE_H || w < 0 || w >= STRIDE_W) continue;
                         UNROLLED(i, WIDTH) {
                             Acc term = widen(gradient.of[i]);
-                            sums[h][w][i] += exists & (chosen.of[i] == (first_line + h) * g.width + left + w) ? term : 0;
+                            sums[h][w][i] +=
+                                exists & (chosen.of[i] == (first_line + h) * g.width + left + w) ? term : 0;
                         }
                     }
                 }

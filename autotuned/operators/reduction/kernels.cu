@@ -48,10 +48,12 @@ extern "C" __global__ void __launch_bounds__(THREADS) sum(const IN* __restrict__
     const int step = blockDim.x * WIDTH, left = min((piece + 1) * nest.piece, nest.inner) - start;
     float sums[WIDTH] = {}, sum = 0;
     if (number < nest.count && left > 0)
-        add_runs(x + outer * nest.outer_stride + output * nest.middle_stride + start, step, (left + step - 1) / step, sums);
+        add_runs(x + outer * nest.outer_stride + output * nest.middle_stride + start, step, (left + step - 1) / step,
+                 sums);
     UNROLLED(i, WIDTH) sum += sums[i];
     for (int distance = blockDim.x / 2; distance; distance /= 2) sum += __shfl_xor_sync(~0u, sum, distance);
-    if (number < nest.count && threadIdx.x == 0) hand_in(sum, outer * nest.pieces.value + piece, output, nest, out, partial);
+    if (number < nest.count && threadIdx.x == 0)
+        hand_in(sum, outer * nest.pieces.value + piece, output, nest, out, partial);
 }
 
 #else
@@ -59,7 +61,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) sum(const IN* __restrict__
 // A block takes one piece, and its rows of threads share one of gridDim.y interleaved parts of the middle loop.
 extern "C" __global__ void __launch_bounds__(THREADS) sum(const IN* __restrict__ x, T* out, float* partial, Nest nest) {
     __shared__ float of_threads[THREADS * WIDTH];
-    const i64 outer = quotient((i64)blockIdx.x, nest.pieces), start = (blockIdx.x - outer * nest.pieces.value) * nest.piece;
+    const i64 outer = quotient((i64)blockIdx.x, nest.pieces),
+              start = (blockIdx.x - outer * nest.pieces.value) * nest.piece;
     const int first = blockIdx.y * blockDim.y + threadIdx.y, rows = gridDim.y * blockDim.y;
     const int piece = nest.piece, left = nest.middle.value - first;
     float sums[WIDTH] = {};
@@ -78,6 +81,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) sum(const IN* __restrict__
 
 #endif
 
-extern "C" __global__ void __launch_bounds__(TOTAL_THREADS) total(const float* partial, T* out, i64 parts, i64 size, i64 pitch) {
+extern "C" __global__ void __launch_bounds__(TOTAL_THREADS)
+    total(const float* partial, T* out, i64 parts, i64 size, i64 pitch) {
     add_parts(partial, out, parts, size, pitch);
 }

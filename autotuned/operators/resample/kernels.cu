@@ -36,8 +36,8 @@ struct Geometry {
     int rows, block_rows;   // of the output
 };
 
-// The sums for BATCH rows from `first_row` on, of WIDTH elements from `x` on. Unless STAGED, they are those of a column.
-// Starting from -0 keeps the sign of a zero that is merely copied.
+// The sums for BATCH rows from `first_row` on, of WIDTH elements from `x` on. Unless STAGED, they are those of one
+// column. Starting from -0 keeps the sign of a zero that is merely copied.
 INLINE void gather(const T* __restrict__ x, const Geometry& g, int first_row, int column, float (&sums)[BATCH][WIDTH]) {
     const int row_length = g.reads.value * WIDTH, channels = g.channels.value;
     const T* images[BATCH];
@@ -92,8 +92,11 @@ extern "C" __global__ void __launch_bounds__(THREADS) resample(const T* __restri
         gather(x + element, g, first_row + batch * BATCH, 0, sums);
         UNROLLED(b, BATCH) {
             float* row = (float*)staged + (batch * BATCH + b) * row_length + element;
-            if constexpr (WIDTH < 4) UNROLLED(i, WIDTH) row[i] = sums[b][i];
-            else UNROLLED(i, WIDTH / 4) ((float4*)row)[i] = make_float4(sums[b][4 * i], sums[b][4 * i + 1], sums[b][4 * i + 2], sums[b][4 * i + 3]);
+            UNROLLED(i, WIDTH % 4) row[i] = sums[b][i];
+            UNROLLED(i, WIDTH / 4) {
+                const float* four = sums[b] + 4 * i;
+                ((float4*)row)[i] = make_float4(four[0], four[1], four[2], four[3]);
+            }
         }
     }
     __syncthreads();
@@ -108,14 +111,16 @@ extern "C" __global__ void __launch_bounds__(THREADS) resample(const T* __restri
             for (int across = 0; across < (ALL_TAPS ? ALL_TAPS : g.width.count); ++across) {
                 const Tap pixel = g.width.tap(across, column);
                 if (pixel.index >= 0) UNROLLED(b, BAND) {
-                    const auto read = Packed<float, TOGETHER>::read(rows + b * row_length + pixel.index * channels + channel);
-                    UNROLLED(i, TOGETHER) sums[b][group * TOGETHER + i] += pixel.weight * read[i];
+                        const auto read =
+                            Packed<float, TOGETHER>::read(rows + b * row_length + pixel.index * channels + channel);
+                        UNROLLED(i, TOGETHER) sums[b][group * TOGETHER + i] += pixel.weight * read[i];
                 }
             }
         }
         const int row = first_row + band * BAND;
         T* target = y + (i64)row * (writes * STORED) + element;
-        UNROLLED(b, BAND) if (row + b < g.rows) Packed<T, STORED>::rounded(sums[b]).write(target + b * (writes * STORED));
+        UNROLLED(b, BAND)
+            if (row + b < g.rows) Packed<T, STORED>::rounded(sums[b]).write(target + b * (writes * STORED));
     }
 }
 
@@ -124,10 +129,13 @@ extern "C" __global__ void __launch_bounds__(THREADS) resample(const T* __restri
 extern "C" __global__ void __launch_bounds__(THREADS) resample(const T* __restrict__ x, T* __restrict__ y, Geometry g) {
     const i64 thread = (i64)blockIdx.x * THREADS + threadIdx.x, batch = quotient(thread, g.writes);
     if (batch * BATCH >= g.rows) return;
-    const int row = batch * BATCH, element = int(thread - batch * g.writes.value) * WIDTH, column = quotient(element, g.channels);
+    const int row = batch * BATCH, element = int(thread - batch * g.writes.value) * WIDTH,
+              column = quotient(element, g.channels);
     float sums[BATCH][WIDTH];
     gather(x + (element - column * (int)g.channels.value), g, row, column, sums);
-    UNROLLED(b, BATCH) if (row + b < g.rows) Packed<T, WIDTH>::rounded(sums[b]).write(y + (row + b) * g.writes.value * WIDTH + element);
+    UNROLLED(b, BATCH)
+        if (row + b < g.rows)
+            Packed<T, WIDTH>::rounded(sums[b]).write(y + (row + b) * g.writes.value * WIDTH + element);
 }
 
 #endif

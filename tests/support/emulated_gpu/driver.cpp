@@ -21,8 +21,8 @@ int cuModuleGetFunction(void** function, void* module, const char* name) {
     return (*function = dlsym(module, ("launch_" + std::string(name)).c_str())) ? 0 : NOT_FOUND;
 }
 
-int cuLaunchKernel(Launcher launcher, unsigned x, unsigned y, unsigned z, unsigned columns, unsigned rows, unsigned layers,
-                   unsigned shared_bytes, void*, void** arguments, void**) {
+int cuLaunchKernel(Launcher launcher, unsigned x, unsigned y, unsigned z, unsigned columns, unsigned rows,
+                   unsigned layers, unsigned shared_bytes, void*, void** arguments, void**) {
     const unsigned grid[] = {x, y, z}, block[] = {columns, rows, layers};
     if (!x || !y || y > 65535 || z != 1 || layers != 1 || columns * rows > 1024 || shared_bytes > 48 << 10) abort();
     return launcher(grid, block, shared_bytes, arguments), 0;

@@ -38,7 +38,9 @@ inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigne
 double __hiloint2double(int, int);
 int __double2hiint(double), __double2loint(double);
 inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
-inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) { return (unsigned __int128)a * b >> 64; }
+inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
+    return (unsigned __int128)a * b >> 64;
+}
 
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors) {
     unsigned long long bytes = (unsigned long long)high << 32 | low, word = 0;
@@ -85,10 +87,16 @@ static void run_block() {
 template <auto kernel, class... Args>
 void launch(void (*)(Args...), const unsigned* grid, const unsigned* block, unsigned shared_bytes, void** given) {
     static void** arguments;
-    arguments = given, gridDim = {grid[0], grid[1]}, blockDim = {block[0], block[1]}, dynamic_shared = malloc(shared_bytes);
-    body = [] { []<size_t... i>(std::index_sequence<i...>) { kernel(*(Args*)arguments[i]...); }(std::index_sequence_for<Args...>()); };
+    arguments = given, gridDim = {grid[0], grid[1]}, blockDim = {block[0], block[1]},
+    dynamic_shared = malloc(shared_bytes);
+    body = [] {
+        []<size_t... i>(std::index_sequence<i...>) {
+            kernel(*(Args*)arguments[i]...);
+        }(std::index_sequence_for<Args...>());
+    };
     for (blockIdx.y = 0; blockIdx.y < gridDim.y; ++blockIdx.y)
-        for (blockIdx.x = 0; blockIdx.x < gridDim.x; ++blockIdx.x) memset(dynamic_shared, 255, shared_bytes), run_block();
+        for (blockIdx.x = 0; blockIdx.x < gridDim.x; ++blockIdx.x)
+            memset(dynamic_shared, 255, shared_bytes), run_block();
     free(dynamic_shared);
 }
 
@@ -103,7 +111,8 @@ inline float __shfl_xor_sync(unsigned, float value, int distance) {
     return value;
 }
 
-#define LAUNCHER(kernel) \
-    extern "C" void launch_##kernel(const unsigned* grid, const unsigned* block, unsigned shared_bytes, void** given) { \
-        emulation::launch<kernel>(kernel, grid, block, shared_bytes, given); \
+#define LAUNCHER(kernel)                                                                                \
+    extern "C" void launch_##kernel(const unsigned* grid, const unsigned* block, unsigned shared_bytes, \
+                                    void** given) {                                                     \
+        emulation::launch<kernel>(kernel, grid, block, shared_bytes, given);                            \
     }
