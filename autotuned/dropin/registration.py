@@ -20,7 +20,7 @@ class Registration:
         self.number, self.operator, self.platform, self.aten = number, operator, platform, aten
         self._library = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
         self._key = _SPARE_KEY if aten.light else platform.key
-        self._library.impl(aten.name, function, self._key)  # type: ignore[no-untyped-call]
+        self._library.impl(aten.name, function, self._key, allow_override=True)  # type: ignore[no-untyped-call]
         self._description = self._describe_current()
 
     @property

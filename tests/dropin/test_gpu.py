@@ -14,7 +14,7 @@ from autotuned.core.families import build_named
 from autotuned.core.plan import Task
 from autotuned.devices.cuda.modules import Source, pointer
 from autotuned.devices.registry import get_device
-from autotuned.operators.batch_norm import OPERATOR
+from autotuned.operators.registry import OPERATORS
 from autotuned.runtime.process import process
 from autotuned.search import testbed as testbeds
 from autotuned.search.choice import rank
@@ -113,7 +113,8 @@ def test_no_winner_waits_for_the_whole_chip():
         passes(norm, x.requires_grad_())
     for state in process().problems.all():
         ours = rank(state.stored, families=[name for name in state.subject.families if "torch" not in name])[0]
-        plan = build_named(OPERATOR.families(device), Task(state.subject.problem, device), ours.name, {})
+        families = OPERATORS[state.subject.key.group].families(device)
+        plan = build_named(families, Task(state.subject.problem, device), ours.name, {})
         assert fault_of(state.subject.problem, device, plan, time_us=ours.time_us) is None
 
 

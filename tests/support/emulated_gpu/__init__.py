@@ -43,7 +43,7 @@ class _Modules(Modules):
             text = (_HERE / "language.h").read_text() + _source_text(source.file)
             for pattern, replacement in _FOR_THE_HOST.items():
                 text = re.sub(pattern, replacement, text)
-            kernels = dict.fromkeys(re.findall(r"__global__ .*?\) (\w+)\(", text))
+            kernels = dict.fromkeys(re.findall(r"__global__ .*?\)\s+(\w+)\(", text))
             text += "".join(f"LAUNCHER({name})\n" for name in kernels)
             image = bytes(_compiled(text, [f"-D{name}={value}" for name, value in source.macros]))
             return self._load_build(source, source.artifact_name("host"), zlib.compress(image))
