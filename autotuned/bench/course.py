@@ -156,9 +156,9 @@ class Course:
 
 
 def _switch(mode: Mode) -> None:
-    install.disable()
+    install.dictate(OPERATORS.values() if mode == "tuned" else ())
     if mode == "tuned":
-        install.install(OPERATORS.values())
+        process().ledger.restart_step_clock()  # it has not seen PyTorch's steps, and would take them all for one
 
 
 def _await_hook() -> None:

@@ -1,10 +1,11 @@
 """Which job and rank this process belongs to, for the statistics."""
 
+import contextlib
 import hashlib
 import os
 import socket
 import sys
-from pathlib import PurePath
+from pathlib import Path, PurePath
 
 from autotuned.base import settings
 
@@ -26,7 +27,7 @@ def job_name() -> str:
     names = (os.environ.get(variable, "") for variable in _JOB_VARIABLES)
     scheduled = next((name for name in names if name not in ("", "none")), None)  # torchrun's default is "none"
     named = settings.get("AUTOTUNED_JOB") or scheduled
-    return kept_name(named or f"{script_name()}@{socket.gethostname()}:{_process_group()}")
+    return kept_name(named or f"{script_name()}@{socket.gethostname()}:{_leader()}")
 
 
 def script_name() -> str:
@@ -36,9 +37,17 @@ def script_name() -> str:
     return "python" if name in ("", "-", "-c", "-m") else kept_name(name)
 
 
-def _process_group() -> int:
-    """torchrun gives each rank a group of its own, so there it is the launcher's."""
-    return os.getpgid(os.getppid() if "TORCHELASTIC_RUN_ID" in os.environ else 0)
+def _leader() -> int:
+    """A process id that all of a job's processes arrive at, and that the next run of a shell script does not."""
+    if "TORCHELASTIC_RUN_ID" in os.environ:  # torchrun gives each rank a process group of its own
+        return os.getppid()
+    if any(variable in os.environ for variable in _RANK_VARIABLES):  # a shell may have started the ranks
+        return os.getpgrp()
+    leader, parent = os.getpid(), os.getppid()
+    with contextlib.suppress(OSError):
+        while os.getpgid(parent) == os.getpgrp() and os.path.samefile(f"/proc/{parent}/exe", "/proc/self/exe"):
+            leader, parent = parent, int(Path(f"/proc/{parent}/stat").read_bytes().rpartition(b")")[2].split()[1])
+    return leader
 
 
 def job_rank() -> int:

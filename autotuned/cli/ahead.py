@@ -52,6 +52,9 @@ def tune_all(problems: Iterable[Problem], device: Device) -> Iterator[Tuned]:
             )
             posed.setdefault(state, []).append(problem)
         allowed = [state for state in posed if process().scheduler.prepare_to_find(state, None)]
+        for state in allowed:
+            if state.is_unconfirmed and not state.searched:
+                state.search_again()
         for state in chain(
             [state for state in posed if state not in allowed], process().scheduler.complete(allowed, math.inf)
         ):

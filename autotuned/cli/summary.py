@@ -27,6 +27,7 @@ class Summary:
     model: str
     library: str
     deterministic: bool
+    disturbed: bool  # the machine was too busy for the times to be trusted
     pin: str | None
     bans: list[str]
 
@@ -38,10 +39,13 @@ class Summary:
 
     @property
     def gains(self) -> tuple[str, str]:
-        """For GAIN_COLUMNS: against PyTorch's kernel where it was timed, since that is what would otherwise run."""
-        return ratio(self.framework_us, self.time_us), "" if self.framework_us else ratio(
-            self.heuristic_us, self.time_us
-        )
+        """For GAIN_COLUMNS: against PyTorch's kernel where it was timed, since that is what would otherwise run.
+
+        A question mark follows a gain that was measured on a busy machine.
+        """
+        gain = ratio(self.framework_us or self.heuristic_us, self.time_us)
+        gain += "?" if gain and self.disturbed else ""
+        return (gain, "") if self.framework_us else ("", gain)
 
 
 def record_of(stored: Stored) -> Record:
@@ -74,6 +78,7 @@ def summarise_choice(key: Key, stored: Stored, choice: Trial | None) -> Summary:
         model=key.device,
         library=key.library,
         deterministic=key.deterministic,
+        disturbed=not record.wins,
         pin=stored.pin,
         bans=sorted(stored.bans),
     )

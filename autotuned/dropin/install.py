@@ -33,6 +33,7 @@ _lock = threading.RLock()
 _installed: contextlib.ExitStack | None = None
 _switch_before: bool | None = None
 _kernels: list[Kernel] = []
+_is_dictated = False
 
 
 def enable(operators: Collection[Operator], search: bool) -> contextlib.ExitStack:
@@ -40,6 +41,8 @@ def enable(operators: Collection[Operator], search: bool) -> contextlib.ExitStac
     global _switch_before
     search, undo = validate.boolean("search", search), contextlib.ExitStack()
     with _lock:
+        if _is_dictated:
+            return undo
         undo.callback(functools.partial(set_flags, {_SWITCH: settings.get(_SWITCH)}) if _installed else disable)
         install(operators)
         if _switch_before is None:
@@ -50,13 +53,28 @@ def enable(operators: Collection[Operator], search: bool) -> contextlib.ExitStac
 
 def disable() -> None:
     """Give PyTorch its kernels back, and return the switch to what it was before `enable`."""
-    global _installed, _switch_before
     with _lock:
-        if _installed:
-            _installed.close()
-        if _switch_before is not None:
-            set_flags({_SWITCH: _switch_before})
-        _installed = _switch_before = None
+        if not _is_dictated:
+            _uninstall()
+
+
+def dictate(operators: Collection[Operator]) -> None:
+    """For `autotuned bench`: take just these operators, perhaps none, whatever the script enables or disables."""
+    global _is_dictated
+    with _lock:
+        _is_dictated = True
+        _uninstall()
+        if operators:
+            install(operators)
+
+
+def _uninstall() -> None:
+    global _installed, _switch_before
+    if _installed:
+        _installed.close()
+    if _switch_before is not None:
+        set_flags({_SWITCH: _switch_before})
+    _installed = _switch_before = None
 
 
 def kernels_of(operators: Iterable[Operator], platforms: Sequence[Platform] = PLATFORMS) -> list[Kernel]:

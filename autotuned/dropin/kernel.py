@@ -14,7 +14,7 @@ from autotuned.base.errors import ArgumentError, ArgumentTypeError, BackendError
 from autotuned.core.operator import Operator
 from autotuned.dropin import optimizer_steps
 from autotuned.dropin.hook.bridge import HOOK
-from autotuned.dropin.platform import GPU, C, Platform, is_watched, overload_of
+from autotuned.dropin.platform import CPU, GPU, C, Platform, is_watched, overload_of
 from autotuned.dropin.route import CallRoute, StandIn, spliced
 from autotuned.dropin.signatures import Settings
 from autotuned.dropin.translation import AtenKernel, Declined, Derived, Translation
@@ -71,7 +71,7 @@ class Kernel:
         if route is None:
             return stock(*arguments)
         if token is not None:
-            route.wake(Recurrence(*SIGHTINGS.recurrence(token)))
+            route.wake(self._recurrence(token))
         results = self._run(route, arguments)
         if is_new:
             SIGHTINGS.note_lookup(any(part.state.stored.record for part in route.parts))
@@ -104,6 +104,11 @@ class Kernel:
         if TABLE.epoch == epoch:
             TABLE.remember(signature, route)
         return route
+
+    def _recurrence(self, token: int) -> Recurrence:
+        """On the CPU nothing repays a search while the hook's compiler runs, which would falsify the times."""
+        recurrence = Recurrence(*SIGHTINGS.recurrence(token))
+        return recurrence._replace(host_s=0.0) if self.platform is CPU and HOOK.is_being_built() else recurrence
 
     def _stand_in(self, results: Sequence[Derived | None] | None, token: int, arguments: tuple[Any, ...]) -> Any:
         stock = self.platform.stock(self.aten.name)

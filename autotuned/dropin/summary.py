@@ -8,6 +8,7 @@ import torch
 
 from autotuned.base import settings
 from autotuned.dropin import optimizer_steps
+from autotuned.dropin.hook.bridge import HOOK
 from autotuned.runtime import declined, payoff, window
 from autotuned.runtime.process import SIGHTINGS, process
 
@@ -37,8 +38,20 @@ def _what_was_tuned() -> str | None:
     searched = (
         f"{total.searches} searched here in {total.search_seconds:.1f} s" if total.searches else "none searched here"
     )
+    if searches and window.leaves_it_to_us() and not (tuned or total.searches):
+        searched = _why_nothing_was_searched() or searched
     pace = f"; the last steps took {1e3 * step_s:,.1f} ms each" if (step_s := started.ledger.step_seconds()) else ""
     return f"{tuned} of {len(states)} problems tuned ({searched}){pace}"
+
+
+def _why_nothing_was_searched() -> str | None:
+    if settings.get("AUTOTUNED_FROZEN") or not settings.get("AUTOTUNED_BUDGET_S"):
+        return None
+    if any(state.failure for state in process().problems.all()):
+        return None
+    if HOOK.is_being_built() and any(state.subject.device.name == "cpu" for state in process().problems.all()):
+        return "searches were waiting for the native hook's build"
+    return "the job ended before any had recurred enough for a search"
 
 
 def _why_nothing_was() -> str | None:

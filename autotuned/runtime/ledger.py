@@ -33,6 +33,9 @@ class Ledger:
     def add_search(self, group: str, seconds: float, finished: bool) -> None:
         self._searches[group] += finished
         self._search_seconds[group] += seconds
+        self.restart_step_clock()
+
+    def restart_step_clock(self) -> None:
         self._step_ends.clear()
 
     def step_seconds(self) -> float:

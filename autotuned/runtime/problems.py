@@ -17,7 +17,6 @@ from autotuned.runtime.subject import Subject
 
 NEWS_INTERVAL_S = 1.0
 _EVICTED_AT_ONCE = 16  # one in so many, which spreads the cost of finding the oldest over as many new problems
-_MOST_CONTESTS = 5
 _FEW_PLANS = 1000  # so many are kept whatever they weigh, so that one model's plans don't push each other out
 _MOST_GROWTH_BYTES = 512 << 20
 _WEIGHED_EVERY = 64  # new problems
@@ -59,10 +58,7 @@ class Problems:
                 subject.key, stored = former_key, former
             state.adopt(stored)
             state.looked_up_at = now
-            record, threshold = state.stored.record, settings.get("AUTOTUNED_THRESHOLD")
-            # Near ties could trade places for ever, so there is a last contest, as in TensorFlow.
-            unconfirmed = record and record.wins < threshold and record.generation < _MOST_CONTESTS * threshold**2
-            if first and unconfirmed and window.switch_is_on():
+            if first and state.is_unconfirmed and window.switch_is_on():
                 state.search_again()
 
     def take_news(self, changed: Collection[bytes] | None) -> None:

@@ -19,6 +19,8 @@ from autotuned.search.vetting import WHOLE_CHIP
 
 _log = logging.getLogger("autotuned")
 
+_MOST_CONTESTS = 5  # near ties could trade places for ever, so there is a last contest, as in TensorFlow
+
 
 class Cache(Protocol):
     def submit(self, record: Record) -> Stored: ...
@@ -56,6 +58,12 @@ class ProblemState(Slot):
             return True
         # Last resorts are not timed until all else is ruled out, as a lower limit or a ban may have done by now.
         return not self.searched and not (self._chosen and self.is_tuned) and not self._ranked(workspace_limit())
+
+    @property
+    def is_unconfirmed(self) -> bool:
+        """Whether its winner has yet to win as often as is asked for, on a quiet machine."""
+        record, threshold = self.stored.record, settings.get("AUTOTUNED_THRESHOLD")
+        return record is not None and record.wins < threshold and record.generation < _MOST_CONTESTS * threshold**2
 
     @property
     def is_tuned(self) -> bool:

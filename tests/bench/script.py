@@ -1,7 +1,8 @@
-"""An ordinary PyTorch script, which knows nothing of autotuned. It trains for ever unless its options say otherwise."""
+"""An ordinary PyTorch script, which knows nothing of autotuned and trains for ever unless its options say otherwise."""
 
 import argparse
 import copy
+import importlib
 import itertools
 import os
 import pickle
@@ -13,7 +14,7 @@ from torch import nn
 
 parser = argparse.ArgumentParser()
 parser.add_argument("--steps", type=int)
-for flag in ("--infer", "--fail", "--linear", "--helper"):
+for flag in ("--infer", "--fail", "--linear", "--helper", "--enable"):
     parser.add_argument(flag, action="store_true")
 options = parser.parse_args()
 
@@ -40,6 +41,8 @@ try:
     for step in itertools.islice(itertools.count(), options.steps):
         if step == 2:
             print("two steps taken", flush=True)
+        if options.enable:
+            importlib.import_module("autotuned.torch").enable()
         if optimizer:
             optimizer.zero_grad()
             model(images).square().mean().backward()

@@ -27,7 +27,7 @@ def no_process_is_left(cache_dir, monkeypatch):
 
 
 def test_a_training_script_is_measured_and_its_shell_goes_no_further():
-    done = run("bench", "--json", "--", "sh", "-c", f"{shlex.join(SCRIPT)} --helper && echo published")
+    done = run("bench", "--json", "--", "sh", "-c", f"{shlex.join(SCRIPT)} --helper --enable && echo published")
     figures = json.loads(done.stdout)
     assert (figures["step"], figures["ranks"], figures["turns"]) == ("an optimizer step", 1, 7)
     assert (figures["problems"], figures["searches"], figures["tuned_rate"], figures["advice"]) == (2, 2, 1, [])
@@ -39,7 +39,7 @@ def test_a_training_script_is_measured_and_its_shell_goes_no_further():
         assert (operator["calls_per_step"], operator["time_us"]) == (1, records[operator["id"]])
     assert "left at step" in done.stderr
     assert "published" not in done.stderr
-    # PyTorch's turns never reach us.
+    # PyTorch's turns never reach us, though the script enables the drop-in at every step.
     steps = int(re.search(r"left at step (\d+)", done.stderr)[1])
     assert report("stats")["jobs"][0]["calls"] <= 2 * (steps - figures["timed_steps"])
 

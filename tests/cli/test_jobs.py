@@ -61,6 +61,13 @@ def test_calls_that_were_left_to_pytorch_come_with_their_reason(tmp_path, monkey
     monkeypatch.delenv("PYTHONPATH")
     text = "import torch\ntorch.conv2d(torch.ones(0, 2, 3, 3), torch.ones(2, 2, 3, 3))"
     ended = run_job(tmp_path / "odd.py", text=text, FLAGS_use_autotune="1")
-    reason = "PyTorch gives it to Empty"
+    reason = "it is empty"
     assert f"nothing was tuned, since every call was left to PyTorch (convolution: {reason})" in ended.stderr
     assert report("ls", "--job", "odd")["declined"] == [{"operator": "convolution", "reason": reason}]
+
+
+def test_the_exit_line_of_a_short_job_says_why_nothing_was_searched(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH")
+    text = "import torch\ntorch.conv2d(torch.ones(1, 2, 3, 3), torch.ones(2, 2, 3, 3))"
+    ended = run_job(tmp_path / "short.py", text=text, FLAGS_use_autotune="1")
+    assert "0 of 1 problems tuned (the job ended before any had recurred enough for a search)" in ended.stderr

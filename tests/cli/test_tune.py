@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import os
 import signal
@@ -13,6 +14,7 @@ from autotuned.cli.shares import Share
 from autotuned.workloads.read import read_workloads
 from tests.support import programs
 from tests.support.commands import LAYERS, finish, refusal, report, run, start
+from tests.support.stores import fill, stored_records
 
 CPU = ("--device", "cpu")
 MANY = "n,c,h,w,k,r,s\n" + "".join(f"2,8,{size},16,8,3,3\n" for size in range(8, 16))
@@ -30,6 +32,16 @@ def await_records(least):
     while (admin.status()["records"] or 0) < least:
         assert time.monotonic() < deadline
         time.sleep(0.005)
+
+
+def test_times_from_a_busy_machine_are_marked_and_taken_again(layers):
+    report("tune", layers, *CPU)
+    first, *others = stored_records().values()
+    fill(dataclasses.replace(each, generation=2, wins=int(each is not first)) for each in (first, *others))
+    assert [line.split()[0] for line in run("ls").stdout.splitlines() if "x?" in line] == [first.key.id]
+    assert "too busy" in run("explain", first.key.id).stdout
+    again = report("tune", layers, *CPU, AUTOTUNED_THRESHOLD="1")["problems"]
+    assert [entry["id"] for entry in again if entry["source"] == "searched"] == [first.key.id]
 
 
 def test_what_is_tuned_is_listed_cached_and_a_hit_for_a_job(layers):

@@ -69,4 +69,17 @@ def test_ranks_in_sessions_of_their_own_are_one_job_under_torchrun():
         )
         for _ in range(2)
     }
-    assert names == {f"python@{socket.gethostname()}:{os.getpgrp()}\n"}
+    assert names == {f"python@{socket.gethostname()}:{os.getpid()}\n"}
+
+
+@pytest.mark.parametrize(("variables", "jobs"), [({}, 2), ({"RANK": "0"}, 1)])
+def test_runs_of_one_shell_script_are_jobs_of_their_own_with_their_children(variables, jobs, tmp_path):
+    (script := tmp_path / "train.py").write_text(
+        "import subprocess, sys\n"
+        "from autotuned.cache.job import job_name\n"
+        "print(job_name(), flush=True)\n"
+        "sys.argv[1:] or subprocess.run([sys.executable, __file__, 'child'])"
+    )
+    command = ["sh", "-c", '"$0" "$1"; "$0" "$1"; true', sys.executable, script]
+    first, its_child, second, _ = subprocess.check_output(command, env=variables, text=True).splitlines()
+    assert (len({first, second}), its_child) == (jobs, first)

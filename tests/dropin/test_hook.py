@@ -133,10 +133,30 @@ def test_a_killed_build_leaves_nothing_to_load_and_the_next_job_builds_again(unb
     assert programs.run(JOB + "    while job() != [True, 1]: time.sleep(0.1)\n    print(1)") == 1
 
 
-def test_a_failed_build_is_explained(unbuilt):
-    unbuilt("echo no such header; exit 1")
+def test_searches_on_the_cpu_wait_for_the_build(unbuilt, tmp_path):
+    unbuilt(f'until [ -e {tmp_path}/go ]; do sleep 0.1; done; cp "$BUILT" "$1"')
+    program = f"""
+    signal.alarm(100)
+    def step():
+        torch.conv2d(torch.ones(4, 16, 32, 32), torch.ones(16, 16, 3, 3, requires_grad=True))
+        at.step()
+        return at.autotune_status()["searches"]
+    meanwhile = max(step() for _ in range(500))
+    open("{tmp_path}/go", "w").close()
+    while not step():
+        pass
+    print(json.dumps([meanwhile, HOOK.is_running or not HOOK.is_being_built()]))
+    """
+    assert programs.run(JOB + program) == [0, True]
+
+
+@pytest.mark.parametrize(
+    ("script", "words"), [("echo no such header; exit 1", "no such header"), ("exit 3", "ended with status 3")]
+)
+def test_a_failed_build_is_explained(script, words, unbuilt):
+    unbuilt(script)
     (line,) = hook_lines(run("doctor", "--build", status=1).stdout)
-    assert "no such header" in Path(line.rpartition("; see ")[2]).read_text()
+    assert words in Path(line.rpartition("; see ")[2]).read_text()
     assert programs.run(ONCE) == [False, 1]
 
 

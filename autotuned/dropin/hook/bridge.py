@@ -29,6 +29,7 @@ from autotuned.runtime.subject import LARGE_BYTES
 _log = logging.getLogger("autotuned")
 
 _LOOK_INTERVAL_S = 0.5
+_MOST_BUILD_S = 120.0  # a build that takes longer is getting too little of the processors to disturb anything
 # hook.cpp's functions, each with the count of its arguments. All of those, and all results, are 64-bit integers.
 _FUNCTIONS = {
     "set_up": 1, "hold": 1, "take_over": 1, "release": 0, "count_into": 2, "current_sighting": 0,
@@ -44,7 +45,7 @@ class Hook:
         self._registrations: Sequence[Registration] = ()
         self._waiting: list[Registration] = []  # those that the hook has yet to take over
         self._look_at = math.inf  # when to see whether the build has finished
-        self._has_started_build = False
+        self._build_began: float | None = None
         self._process: Process | None = None
         self._kept: dict[int, object] = {}  # what the hook's routes point to, by each one's number
         self._counters: list[object] = []
@@ -81,9 +82,14 @@ class Hook:
                 self._library.count_into(registration.number, id(self._counters[-1]))
         self._start_build()
 
+    def is_being_built(self) -> bool:
+        if self._build_began is None or self._look_at == math.inf:
+            return False
+        return time.monotonic() < self._build_began + _MOST_BUILD_S and self._build.is_running()
+
     def _start_build(self) -> None:
-        if self._look_at < math.inf and not self._has_started_build:
-            self._has_started_build = True
+        if self._look_at < math.inf and self._build_began is None:
+            self._build_began = time.monotonic()
             try:
                 self._build.start()
             except (Error, OSError) as error:

@@ -46,7 +46,10 @@ class Build:
         """Returns at once if another process is building, unless it is to `wait`. Raises Error if it can't build."""
         command, folder = self._command(), self._writable_folder()
         draft, log, library = (shlex.quote(str(self._file(folder, suffix))) for suffix in ("draft", "log", "so"))
-        script = f"{shlex.join(command)} -o {draft} >{log} 2>&1 && sync {draft} && mv {draft} {library} && rm {log}"
+        script = (
+            f"{shlex.join(command)} -o {draft} >{log} 2>&1 && sync {draft} && mv {draft} {library} && rm {log}"
+            f' || echo "The build ended with status $?." >>{log}'
+        )
         # The compiler inherits the lock, which therefore ends with it however it ends.
         with self._file(folder, "lock").open("w") as lock:
             try:
@@ -63,6 +66,18 @@ class Build:
                     start_new_session=not wait,
                     cwd="/",
                 )
+
+    def is_running(self) -> bool:
+        """Whichever process started it."""
+        for folder in self._folders:
+            try:
+                with self._file(folder, "lock").open() as lock:
+                    fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return True
+            except OSError:
+                continue
+        return False
 
     def obstacle(self) -> str | None:
         """Why there is no hook, and may be none after the next job either."""

@@ -12,7 +12,7 @@ from autotuned.dropin.platform import C, suggest_memory_format
 from autotuned.dropin.translation import Declined
 from autotuned.operators.conv.problem import ConvProblem
 
-_UNKNOWN_BACKENDS = {"Empty", "MkldnnEmpty", "Overrideable", "Winograd3x3Depthwise", "Xnnpack2d"}
+_UNKNOWN_BACKENDS = {"Overrideable", "Winograd3x3Depthwise", "Xnnpack2d"}
 
 
 def result_layout(
@@ -22,8 +22,10 @@ def result_layout(
     if len({(tensor.dtype, tensor.device) for tensor in tensors.values() if tensor is not None}) > 1:
         raise Declined("its tensors differ in dtype or device")
     backend = C._select_conv_backend(tensors["x"], tensors["w"], tensors.get("bias"), *geometry)
+    if backend.name.endswith("Empty"):
+        raise Declined("it is empty")
     if backend.name in _UNKNOWN_BACKENDS:
-        raise Declined(f"PyTorch gives it to {backend.name}")
+        raise Declined(f"PyTorch runs it on its backend {backend.name}")
 
     def stand_in(name: str) -> Tensor:
         """PyTorch runs one dimension as two, after making x contiguous."""
