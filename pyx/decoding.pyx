@@ -1,4 +1,4 @@
-"""Type checks on unpacked keys and trials, which in Python would be most of the cost of reading a record."""
+"""Type checks on unpacked keys and records, which in Python would be most of the cost of reading a record."""
 
 cdef int MOST_NESTING = 32
 
@@ -14,9 +14,13 @@ def is_key(parts):
         and type(fields) is tuple
     ):
         return False
+    previous = None
     for field in <tuple>fields:
-        if type(field) is not tuple or len(field) != 2 or type(field[0]) is not str:
+        if type(field) is not tuple or len(field) != 2 or type(name := (<tuple>field)[0]) is not str:
             return False
+        if previous is not None and name <= previous:
+            return False
+        previous = name
     return is_plain(fields, MOST_NESTING)
 
 
@@ -31,7 +35,21 @@ cdef bint is_plain(tuple values, int depth):
     return True
 
 
-def decode_trials(tuple rows, make_trial):
+def is_record_body(dict body, artifacts):
+    """Raises KeyError or TypeError. The trials are checked as they are decoded."""
+    families, heuristic = body["families"], body["heuristic"]
+    return (
+        type(families) is type(body["trials"]) is tuple
+        and type(body["workspace_limit"]) is type(body["wins"]) is int
+        and type(body["search_seconds"]) is float
+        and (heuristic is None or type(heuristic) is str)
+        and all(type(family) is str for family in <tuple>families)
+        and type(artifacts) is dict
+        and all(type(name) is str and type(code) is bytes for name, code in (<dict>artifacts).items())
+    )
+
+
+def decode_trials(tuple rows, type trial_class):
     """Raises TypeError or ValueError. A row may be longer, with what a later release has added."""
     cdef tuple row
     trials = []
@@ -45,6 +63,9 @@ def decode_trials(tuple rows, make_trial):
             and (type(rejected) is str or (rejected is None and time_us >= 0.0 and spread_us >= 0.0 and workspace >= 0))
         ):
             raise ValueError("a trial has the wrong fields")
-        vetted = len(row) > 7 and row[7] is True
-        trials.append(make_trial(name, time_us, spread_us, host_us, workspace, rejected, stock, vetted))
+        trial = trial_class.__new__(trial_class)  # its __init__ would take longer than all the rest
+        trial.name, trial.time_us, trial.spread_us, trial.host_us = name, time_us, spread_us, host_us
+        trial.workspace, trial.rejected, trial.stock = workspace, rejected, stock
+        trial.vetted = len(row) > 7 and row[7] is True
+        trials.append(trial)
     return tuple(trials)

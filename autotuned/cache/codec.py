@@ -4,9 +4,8 @@ import contextlib
 import time
 from collections.abc import Iterable, Iterator
 from operator import itemgetter, methodcaller
-from types import NoneType
 
-from autotuned._native.decoding import decode_trials, is_key
+from autotuned._native.decoding import decode_trials, is_key, is_record_body
 from autotuned.cache.entry import MAX_ENTRY_BYTES, Damaged, Entry, checksum, intact, merge, pack, seal, unpack
 from autotuned.cache.key import DIGEST_BYTES, Key
 from autotuned.cache.record import UNLIMITED, Coverage, Record, Stored, Trial
@@ -17,7 +16,7 @@ EVERYWHERE = bytes(DIGEST_BYTES)  # stands for a key's digest in a ban that hold
 _PIN = b"p"
 _BAN = b"b"
 _NO_ATTACHMENT = pack(b"")
-_required_fields = itemgetter("families", "workspace_limit", "trials", "wins", "search_seconds")
+_body_fields = itemgetter("families", "workspace_limit", "trials", "heuristic", "wins", "search_seconds")
 
 
 def digest_of(address: bytes) -> bytes:
@@ -42,13 +41,12 @@ def is_record(entry: Entry) -> bool:
 
 
 def decode_key(packed: bytes) -> Key:
-    if is_key(parts := unpack(packed)):
-        version, group, fields, device, library, deterministic, alignment = parts
-        key = Key(group, dict(fields), device, library, deterministic, alignment, version)
-        with contextlib.suppress(ValueError):  # its text is not UTF-8
-            if key.packed == packed:
-                return key
-    raise Damaged("a key has the wrong fields")
+    if not is_key(parts := unpack(packed, unicode_errors="strict")):
+        raise Damaged("a key has the wrong fields")
+    version, group, fields, device, library, deterministic, alignment = parts
+    key = Key(group, dict(fields), device, library, deterministic, alignment, version)
+    vars(key)["packed"] = packed  # packing it again would double the cost
+    return key
 
 
 def encode_record(record: Record) -> Entry:
@@ -101,18 +99,14 @@ def decode_record(entry: Entry, key: Key | None = None) -> Record:
         raise Damaged("a record is filed under another key")
     if is_tombstone(entry):
         return Record(key, entry.rank[0], removed=True)
-    with contextlib.suppress(TypeError, ValueError, KeyError):
+    try:
         body, artifacts = unpack(entry.body), unpack(entry.attachment) if entry.attachment else {}
-        families, limit, rows, wins, seconds = fields = _required_fields(body)
-        if (
-            tuple(map(type, fields)) == (tuple, int, tuple, int, float)
-            and type(body["heuristic"]) in (str, NoneType)
-            and type(artifacts) is dict
-            and set(map(type, (*families, *artifacts))) <= {str}
-            and set(map(type, artifacts.values())) <= {bytes}
-        ):
+        if is_record_body(body, artifacts):
+            families, limit, rows, heuristic, wins, seconds = _body_fields(body)
             coverage, trials = Coverage(frozenset(families), limit), decode_trials(rows, Trial)
-            return Record(key, entry.rank[0], coverage, trials, body["heuristic"], wins, seconds, artifacts)
+            return Record(key, entry.rank[0], coverage, trials, heuristic, wins, seconds, artifacts)
+    except (TypeError, ValueError, KeyError):
+        pass
     raise Damaged("a record has the wrong fields")
 
 
@@ -175,7 +169,8 @@ def assemble_all(records: Iterable[Entry], overrides: Iterable[Entry]) -> Iterat
             record = decode_record(entry)
         except Damaged:
             continue
-        if own := merge(by_digest.get(record.key.digest, ())).values():
+        if record.key.digest in by_digest:
+            own = merge(by_digest[record.key.digest]).values()
             yield Stored(record, record.generation, next(_in_force(own, _PIN), None), bans_in(own) | everywhere)
         else:
             yield Stored(record, record.generation, None, everywhere)

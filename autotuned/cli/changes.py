@@ -12,7 +12,7 @@ from autotuned.cache import codec
 from autotuned.cache.entry import Entry, checksum, pack, unpack
 from autotuned.cache.snapshot import Snapshot
 from autotuned.cli.spread import spread
-from autotuned.cli.summary import Summary, summarise
+from autotuned.cli.summary import Summary, record_of, summarise
 
 KINDS = CHANGED, ONLY_IN_A, ONLY_IN_B = "changed", "only_in_a", "only_in_b"
 UNCHANGED = "unchanged"
@@ -49,8 +49,10 @@ class _Side:
         self.snapshot = Snapshot(path, self._note)
         self.overrides = set(self.snapshot.entries(codec.OVERRIDE))
 
-    def summary(self, digest: bytes | None) -> Summary | None:
-        return next(map(summarise, self.snapshot.records(digest)), None) if digest else None
+    def summaries(self, digests: Sequence[bytes | None]) -> list[Summary | None]:
+        records = (entry for digest in digests if digest for entry in self.snapshot.entries(codec.RECORD + digest))
+        found = {record_of(each).key.digest: summarise(each) for each in codec.assemble_all(records, self.overrides)}
+        return [found.get(digest or b"") for digest in digests]
 
     def _note(self, entry: Entry) -> None:
         if not codec.is_record(entry):
@@ -70,8 +72,9 @@ class Changes:
 
     def __init__(self, a: str, b: str, threshold: float, describe: Callable[[Difference], str]) -> None:
         def examine(pairs: Sequence[_Pair]) -> Iterator[tuple[str, float, str]]:
-            for old, new in pairs:
-                if any(difference := Difference(first.summary(old), second.summary(new))):
+            olds, news = zip(*pairs, strict=True)
+            for difference in map(Difference, first.summaries(olds), second.summaries(news)):
+                if any(difference):
                     kind = difference.kind(threshold)
                     yield kind, difference.speed, "" if kind == UNCHANGED else describe(difference)
 

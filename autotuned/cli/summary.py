@@ -1,6 +1,7 @@
 """A record as the commands report it. Its fields are those of their JSON."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,9 +34,7 @@ class Summary:
 
     @property
     def caption(self) -> str:
-        from autotuned.operators.registry import caption
-
-        return caption(self.group, self.problem) + " deterministic" * self.deterministic
+        return _captioner()(self.group, self.problem) + " deterministic" * self.deterministic
 
     @property
     def gains(self) -> tuple[str, str]:
@@ -46,6 +45,14 @@ class Summary:
         gain = ratio(self.framework_us or self.heuristic_us, self.time_us)
         gain += "?" if gain and self.disturbed else ""
         return (gain, "") if self.framework_us else ("", gain)
+
+
+@functools.cache
+def _captioner() -> Callable[[str, Mapping[str, Any]], str]:
+    """The operators bring NumPy, which most commands can do without."""
+    from autotuned.operators.registry import caption
+
+    return caption
 
 
 def record_of(stored: Stored) -> Record:
@@ -64,7 +71,12 @@ def summarise(stored: Stored) -> Summary:
 
 def summarise_choice(key: Key, stored: Stored, choice: Trial | None) -> Summary:
     record = stored.record or Record(key)
-    timed = [trial for trial in record.trials if trial.rejected is None]
+    heuristic_us, stock_us = None, []
+    for trial in record.trials:
+        if trial.stock and trial.rejected is None:
+            stock_us.append(trial.time_us)
+        if trial.name == record.heuristic and trial.rejected is None:
+            heuristic_us = trial.time_us
     return Summary(
         id=key.id,
         group=key.group,
@@ -73,8 +85,8 @@ def summarise_choice(key: Key, stored: Stored, choice: Trial | None) -> Summary:
         time_us=choice.time_us if choice else None,
         workspace=choice.workspace if choice else None,
         heuristic=record.heuristic,
-        heuristic_us=next((trial.time_us for trial in timed if trial.name == record.heuristic), None),
-        framework_us=min((trial.time_us for trial in timed if trial.stock), default=None),
+        heuristic_us=heuristic_us,
+        framework_us=min(stock_us) if stock_us else None,
         model=key.device,
         library=key.library,
         deterministic=key.deterministic,

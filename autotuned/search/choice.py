@@ -1,7 +1,8 @@
 """Which candidate to run: a pure function of the record, the limits, pins and bans, so that all ranks agree."""
 
+import itertools
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from operator import attrgetter
 
 from autotuned.cache.record import UNLIMITED, Record, Stored, Trial
@@ -50,7 +51,7 @@ def rank(stored: Stored, workspace_limit: int = UNLIMITED, families: Collection[
         return []
     usable.sort(key=_TIME_THEN_NAME)
     choice = (pin and _named(usable, pin)) or _choice(stored.record, usable)
-    return [choice] + [trial for trial in usable if trial is not choice]
+    return usable if choice is usable[0] else [choice] + [trial for trial in usable if trial is not choice]
 
 
 def fallbacks(ranked: Iterable[Trial]) -> list[Trial]:
@@ -70,11 +71,14 @@ def _named(trials: list[Trial], name: str | None) -> Trial | None:
 
 
 def _choice(record: Record, fastest_first: list[Trial]) -> Trial:
-    ours = _keeping_up(record, fastest_first)
+    eligible = _keeping_up(record, fastest_first)
     if stock := [trial for trial in fastest_first if trial.stock]:
-        ours = [trial for trial in ours if _clearly_beats(trial, stock[0])]
-    if not ours:
+        eligible = (trial for trial in eligible if _clearly_beats(trial, stock[0]))
+    if not (fastest := next(eligible, None)):
         return (stock or fastest_first)[0]
+    # No cost is below its time, so the slower ones need no look. Commands rank many thousands of records.
+    ours, reach_us = [fastest], (1 + 2 * _MOST_NOISE) * _cost_us(fastest)
+    ours += itertools.takewhile(lambda trial: trial.time_us <= reach_us, eligible)
     ours.sort(key=_cost_us)
     choice, most_us = ours[0], _cost_us(ours[0]) + noise_us(ours[0])
     for trial in ours[1:]:
@@ -85,7 +89,7 @@ def _choice(record: Record, fastest_first: list[Trial]) -> Trial:
     return choice
 
 
-def _keeping_up(record: Record, fastest_first: list[Trial]) -> list[Trial]:
+def _keeping_up(record: Record, fastest_first: list[Trial]) -> Iterator[Trial]:
     """Our candidates, less those that could win only by saving the host time while the device loses some.
 
     A candidate of the heuristic's family must be as fast on the device as the heuristic. Any other must be as fast as
@@ -93,12 +97,11 @@ def _keeping_up(record: Record, fastest_first: list[Trial]) -> list[Trial]:
     """
     ours = [trial for trial in fastest_first if not trial.stock]
     if not (heuristic := _named(ours, record.heuristic)):
-        return ours
+        return iter(ours)
     family = heuristic.family
     leader = next(trial for trial in ours if trial.family == family)
     own_us, other_us = heuristic.time_us + noise_us(heuristic), leader.time_us + noise_us(leader)
-    near = [trial for trial in ours if trial.time_us <= own_us or trial.time_us <= other_us]
-    return [trial for trial in near if trial.time_us <= (own_us if trial.family == family else other_us)]
+    return (trial for trial in ours if trial.time_us <= (own_us if trial.family == family else other_us))
 
 
 def _clearly_beats(trial: Trial, stock: Trial) -> bool:
