@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 import zlib
@@ -14,6 +15,8 @@ from tests.support.daemons import end_daemons
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 # The native hook is kept in the checkout, and not in the cache of whoever runs the tests.
 os.environ["XDG_CACHE_HOME"] = str(Path(__file__).parents[1] / "build" / "test-cache")
+# A shell starts background jobs with Ctrl-C ignored, and the commands that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)
