@@ -114,7 +114,7 @@ def _run(name: str, with_dropin: bool) -> Figures:
 
 @click.command(help=__doc__)
 @click.argument("names", nargs=-1, type=click.Choice(list(CASES)), metavar="[CASE]...")
-@click.option("--rounds", default=3, help="Each figure is the median of so many pairs of processes.")
+@click.option("--rounds", default=3, help="Pairs of processes. Each row is the pair with the median ratio.")
 def main(names: Sequence[str], rounds: int) -> None:
     subprocess.run([sys.executable, "-m", "autotuned", "doctor", "--build"], capture_output=True)
     context = multiprocessing.get_context("spawn")
@@ -125,9 +125,10 @@ def main(names: Sequence[str], rounds: int) -> None:
             with scratch_store(), ProcessPoolExecutor(2, context, max_tasks_per_child=1) as processes:
                 pairs.append(list(processes.map(_run, [name, name], [False, True])))
         for figure in pairs[0][0]:
-            rows = [(stock[figure], ours[figure], ours[figure] / stock[figure]) for stock, ours in pairs]
-            medians = map(statistics.median, zip(*rows, strict=True))
-            click.echo("{:45}{:9.2f}{:9.2f}{:7.2f}".format(f"{name}: {figure}", *medians))
+            # The machine's speed differs between pairs, so only two figures of one pair can be compared.
+            rows = [(ours[figure] / stock[figure], stock[figure], ours[figure]) for stock, ours in pairs]
+            ratio, without, with_us = sorted(rows)[rounds // 2]
+            click.echo(f"{name + ': ' + figure:45}{without:9.2f}{with_us:9.2f}{ratio:7.2f}")
 
 
 if __name__ == "__main__":
