@@ -14,13 +14,9 @@ def is_key(parts):
         and type(fields) is tuple
     ):
         return False
-    previous = None
     for field in <tuple>fields:
-        if type(field) is not tuple or len(field) != 2 or type(name := (<tuple>field)[0]) is not str:
+        if type(field) is not tuple or len(field) != 2 or type(field[0]) is not str:
             return False
-        if previous is not None and name <= previous:
-            return False
-        previous = name
     return is_plain(fields, MOST_NESTING)
 
 

@@ -41,12 +41,13 @@ def is_record(entry: Entry) -> bool:
 
 
 def decode_key(packed: bytes) -> Key:
-    if not is_key(parts := unpack(packed, unicode_errors="strict")):
-        raise Damaged("a key has the wrong fields")
-    version, group, fields, device, library, deterministic, alignment = parts
-    key = Key(group, dict(fields), device, library, deterministic, alignment, version)
-    vars(key)["packed"] = packed  # packing it again would double the cost
-    return key
+    if is_key(parts := unpack(packed)):
+        version, group, fields, device, library, deterministic, alignment = parts
+        key = Key(group, dict(fields), device, library, deterministic, alignment, version)
+        with contextlib.suppress(ValueError):  # its text is not UTF-8
+            if key.packed == packed:
+                return key
+    raise Damaged("a key has the wrong fields")
 
 
 def encode_record(record: Record) -> Entry:

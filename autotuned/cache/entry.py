@@ -49,12 +49,12 @@ def pack(value: Any) -> bytes:
     return packed
 
 
-def unpack(data: bytes | bytearray | memoryview, unicode_errors: str = "surrogateescape") -> Any:
+def unpack(data: bytes | bytearray | memoryview) -> Any:
     """Arrays come back as tuples."""
     try:
         items = min(len(data), _MAX_ITEMS)
         return msgpack.unpackb(
-            data, use_list=False, unicode_errors=unicode_errors, max_array_len=items, max_map_len=items
+            data, use_list=False, unicode_errors="surrogateescape", max_array_len=items, max_map_len=items
         )
     except (ValueError, TypeError, OverflowError, msgpack.UnpackException) as error:
         raise Damaged(f"not msgpack ({error})") from None

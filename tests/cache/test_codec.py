@@ -65,6 +65,13 @@ def test_a_record_that_makes_no_sense_is_a_miss_that_keeps_its_generation(time_u
     assert codec.assemble(make_key(0), [entry]) == Stored(None, 3)
 
 
+def test_a_key_that_no_job_would_spell_so_is_damaged():
+    packed = Key("conv", {}, "cpu", "oneDNN", alignment=16).packed
+    assert codec.decode_key(packed).alignment == 16
+    with pytest.raises(Damaged):
+        codec.decode_key(packed[:-1] + b"\xcc\x10")  # the same number in two bytes
+
+
 def test_a_record_under_another_keys_digest_is_a_miss():
     entry = codec.encode_record(make_record(0))
     misfiled = seal(codec.RECORD + make_key(1).digest, entry.rank, entry.subject, entry.body)
