@@ -11,7 +11,7 @@ import click
 from autotuned.base.errors import ArgumentError
 from autotuned.cache import codec
 from autotuned.cache.key import Key
-from autotuned.cache.record import Record, Stored, Trial
+from autotuned.cache.record import Stored, Trial
 from autotuned.cache.snapshot import Snapshot
 from autotuned.cli.output import counted, duration, json_option, print_json, ratio, say, size
 from autotuned.cli.store import open_store
@@ -37,7 +37,7 @@ def explain(id: str, snapshot: str | None, as_json: bool) -> None:
         stored = _in_snapshot(snapshot, id)
     record, summary = record_of(stored), summarise(stored)
     trials = sorted(record.trials, key=lambda t: (t.name != summary.winner, t.rejected is not None, t.time_us))
-    reason, command = _why(stored) + _caveats(record), _reproduction(record.key)
+    reason, command = _why(stored) + _caveats(summary), _reproduction(record.key)
     if as_json:
         search = {"search_seconds": record.search_seconds, "generation": record.generation, "wins": record.wins}
         candidates = [_candidate(trial, stored, summary) for trial in trials]
@@ -105,12 +105,12 @@ def _why(stored: Stored) -> str:
     return f"{winner.name} wins because it {cause}.{idle_pin}"
 
 
-def _caveats(record: Record) -> str:
+def _caveats(summary: Summary) -> str:
     from autotuned.triton_tuning.keys import GROUP_PREFIX
 
     unchecked = " Triton timed these configs, and nothing checked their results."
     disturbed = " The machine was too busy for these times to be trusted."
-    return unchecked * record.key.group.startswith(GROUP_PREFIX) + disturbed * (not record.wins)
+    return unchecked * summary.group.startswith(GROUP_PREFIX) + disturbed * summary.disturbed
 
 
 def _candidate(trial: Trial, stored: Stored, summary: Summary) -> dict[str, Any]:
