@@ -1,6 +1,7 @@
 """Trials leave the caller's data alone, and a config that is wrong for a call does not run on it."""
 
 import dataclasses
+import importlib.util
 import logging
 import threading
 import time
@@ -106,6 +107,40 @@ def test_arrays_that_the_function_names_are_written_once(monkeypatch):
 
     add(np.array([1.0, 2.0]))
     assert (TOTAL.tolist(), enclosed.tolist(), len(rejections())) == ([1, 2], [3, 5], 1)
+
+
+def test_arrays_that_only_a_nested_function_names_are_written_once(monkeypatch):
+    monkeypatch.setitem(globals(), "TOTAL", np.zeros(2))
+
+    @at.tunable(group="add", configs=STEPS)
+    def add(x, *, step):
+        def accumulate():
+            return np.add(TOTAL, x, out=TOTAL).sum()
+
+        return accumulate()
+
+    assert add(np.array([1.0, 2.0])) == 3
+    assert (TOTAL.tolist(), searches(), rejections()) == ([1, 2], 1, [])
+
+
+def test_arrays_in_the_programs_other_modules_are_written_once(tmp_path):
+    (path := tmp_path / "tally.py").write_text(
+        "import numpy as np\nSUM, COUNT, OTHER = np.zeros((3, 2))\n"
+        "def count(): COUNT[:] += 1\ndef count_other(): OTHER[:] += 1"
+    )
+    spec = importlib.util.spec_from_file_location("tally", path)
+    spec.loader.exec_module(tally := importlib.util.module_from_spec(spec))
+    count_other = tally.count_other
+
+    @at.tunable(group="add", configs=STEPS)
+    def add(x, *, step):
+        tally.SUM += x
+        tally.count()
+        count_other()
+
+    add(np.array([1.0, 2.0]))
+    assert [each.tolist() for each in (tally.SUM, tally.COUNT, tally.OTHER)] == [[1, 2], [1, 1], [1, 1]]
+    assert (searches(), rejections()) == (1, [])
 
 
 def test_a_decorated_function_and_its_helper_write_once_to_what_they_name():
