@@ -72,6 +72,8 @@ def heading(text: str) -> None:
 @click.option("--processes", type=click.IntRange(min=1), default=3, show_default=True)
 def main(workload: str, processes: int) -> None:
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # the processes share the cores, so none may spin on them
+    # They also disturb each other's times, so by default each round would search much of the last one's work again.
+    os.environ["AUTOTUNED_THRESHOLD"] = "0"
     with scratch_store():
         device = get_device()
         arguments = [workload, "--device", device.name]
@@ -91,6 +93,8 @@ def main(workload: str, processes: int) -> None:
         heading(f"Warm: {processes} new processes, as in tomorrow's job")
         warm = tune_together(arguments, processes, problems)
         console.print(f"  {sum(report['searches'] for report in warm)} searches in all.")
+        if disturbed := sum(problem["disturbed"] for problem in warm[0]["problems"]):
+            console.print(f"  {disturbed} were timed on a busy machine. Outside this demo, those are timed again.")
 
     if len({tuple(problem["winner"] for problem in report["problems"]) for report in cold + warm}) > 1:
         raise click.ClickException("the processes ended with different winners")
