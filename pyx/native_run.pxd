@@ -4,7 +4,7 @@ from cpython.object cimport PyObject
 from libc.stdint cimport uintptr_t
 
 cdef enum:
-    MOST_POINTERS = 10
+    MOST_POINTERS = 12
     MOST_SCALARS = 4
 
 ctypedef struct Arguments:

@@ -59,7 +59,7 @@ cdef class PythonPlan(NativePlan):
 cdef class Sequence(NativePlan):
     """Each stage is a plan's `run`, and for each of its pointers a slot and a byte offset; with none, it gets all."""
 
-    cdef list plans
+    cdef readonly list plans
     cdef Stage* stages
     cdef int count
     cdef size_t temporary_bytes

@@ -12,7 +12,7 @@ include "sightings.pxi"
 include "torch_allocator.pxi"
 
 cdef enum:
-    MOST_TENSORS = 10
+    MOST_TENSORS = 12
     WORKSPACE_ALIGNMENT = 256
     RECENT_ROUTES = 4096
 

@@ -10,6 +10,7 @@ class NativePlan:
     def artifacts(self) -> abc.Mapping[str, bytes]: ...
 
 class Sequence(NativePlan):
+    plans: list[NativePlan]
     def __init__(
         self, stages: abc.Iterable[tuple[Run, abc.Sequence[tuple[int, int]]]], temporary_bytes: int = 0
     ) -> None: ...

@@ -75,6 +75,7 @@ SETTINGS: dict[str, tuple[Parser, Any]] = {
     "AUTOTUNED_SNAPSHOT": (_text, None),
     "AUTOTUNED_THRESHOLD": (_number(int, 0, "a whole number, at least 0"), 1),
     "AUTOTUNED_HOOK": (_boolean, True),
+    "AUTOTUNED_FUSE": (_boolean, True),
     "AUTOTUNED_JOB": (_text, None),
     "AUTOTUNED_DIR": (_text, None),
     "AUTOTUNED_REMOTE": (_text, None),

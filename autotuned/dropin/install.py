@@ -22,6 +22,7 @@ from autotuned.dropin.kernel import Kernel
 from autotuned.dropin.platform import CPU, GPU, PLATFORMS, Platform
 from autotuned.dropin.registration import Registration
 from autotuned.dropin.summary import print_summary
+from autotuned.dropin.translation import links_of
 from autotuned.runtime import capture
 from autotuned.runtime.flags import set_flags
 from autotuned.runtime.process import catch_ups
@@ -89,7 +90,8 @@ def kernels_of(operators: Iterable[Operator], platforms: Sequence[Platform] = PL
 
 
 def hook_build(operators: Iterable[Operator]) -> Build:
-    return Build({kernel.aten.name for kernel in kernels_of(operators, [CPU, GPU])})
+    atens = [kernel.aten for kernel in kernels_of(operators, [CPU, GPU])]
+    return Build({aten.name for aten in atens if not aten.links}, links_of(atens))
 
 
 def install(operators: Collection[Operator]) -> None:

@@ -19,9 +19,14 @@ def suggest_memory_format(tensor: torch.Tensor) -> torch.memory_format:
     return channels_last if torch.ops.aten.is_strides_like_format(tensor, channels_last) else torch.contiguous_format
 
 
+def qualified(operator: str) -> str:
+    return operator if "::" in operator else f"aten::{operator}"
+
+
 def overload_of(operator: str) -> Any:
-    name, _, overload = operator.partition(".")
-    return getattr(getattr(torch.ops.aten, name), overload or "default")
+    namespace, _, rest = qualified(operator).partition("::")
+    name, _, overload = rest.partition(".")
+    return getattr(getattr(getattr(torch.ops, namespace), name), overload or "default")
 
 
 def by_position(operator: str, call: Callable[..., Any]) -> Callable[..., Any]:
@@ -57,7 +62,7 @@ class Platform:
 
     def find_stock(self, operator: str) -> Callable[..., Any]:
         """The kernel that is registered now, which may be another library's. It must not be ours."""
-        name, key = f"aten::{operator}", getattr(C.DispatchKey, self.key)
+        name, key = qualified(operator), getattr(C.DispatchKey, self.key)
         composite = C.DispatchKey.CompositeExplicitAutograd
         if not C._dispatch_has_kernel_for_dispatch_key(name, key) and C._dispatch_has_kernel_for_dispatch_key(
             name, composite

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from autotuned.core.operator import Operator
-from autotuned.dropin.platform import Platform
+from autotuned.dropin.platform import Platform, qualified
 from autotuned.dropin.translation import AtenKernel
 
 # A light operator's Python kernel is for the hook alone. It is registered for a device that no tensor is on.
@@ -18,7 +18,7 @@ class Registration:
         self, number: int, operator: Operator, platform: Platform, aten: AtenKernel, function: Callable[..., Any]
     ) -> None:
         self.number, self.operator, self.platform, self.aten = number, operator, platform, aten
-        self._library = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
+        self._library = torch.library.Library(qualified(aten.name).partition("::")[0], "IMPL")  # type: ignore[no-untyped-call]
         self._key = _SPARE_KEY if aten.light else platform.key
         self._library.impl(aten.name, function, self._key, allow_override=True)  # type: ignore[no-untyped-call]
         self._description = self._describe_current()
@@ -32,4 +32,4 @@ class Registration:
         self._library._destroy()  # type: ignore[no-untyped-call]
 
     def _describe_current(self) -> str:
-        return repr(torch.library.get_kernel(f"aten::{self.aten.name}", self._key))
+        return repr(torch.library.get_kernel(qualified(self.aten.name), self._key))

@@ -12,7 +12,18 @@ from autotuned.dropin import optimizer_steps
 from autotuned.dropin.platform import C
 from autotuned.dropin.signatures import Settings
 from autotuned.dropin.stock import stock_family
-from autotuned.dropin.translation import AtenKernel, Choice, Declined, Derived, Empty, Given, Output, Part, Translation
+from autotuned.dropin.translation import (
+    AtenKernel,
+    Choice,
+    Declined,
+    Derived,
+    Empty,
+    Given,
+    Output,
+    Part,
+    Stages,
+    Translation,
+)
 from autotuned.runtime.payoff import Recurrence, prospect
 from autotuned.runtime.process import TABLE, process
 from autotuned.runtime.routing import ProblemRoute, Tensors, is_empty
@@ -48,7 +59,7 @@ class PartRoute(ProblemRoute):
         self.written = [operand.name for operand in problem.operands if operand and operand.access == "write"]
         self.recurrence = Recurrence(0, 0.0, 0.0)
         self.is_settled = self.repays = False
-        tensors = self.tensors(arguments)
+        tensors = self.tensors(arguments) or arguments[:1]
         device = get_device(view_of("x", tensors[0]).device)
         if not operator.families_for(problem, device):
             raise Declined(f"{device.name} has no kernel of ours for it")
@@ -116,10 +127,11 @@ class CallRoute:
     def run(self, arguments: tuple[Any, ...], stock: Callable[..., Any]) -> Any:
         values, made, launched = spliced(arguments), dict[Output, torch.Tensor](), 0
         for number, part in enumerate(self.parts):
-            if isinstance(self.results[0], Choice):
+            if isinstance(self.results[0], Choice | Stages):
                 running, hit = part.resolve(part.tensors(values))
-                part.state.count(running, hit)
-                return self.chosen(running)
+                if isinstance(self.results[0], Choice) or not running.run:  # the hook counts the chains that it runs
+                    part.state.count(running, hit)
+                return self.chosen(running) or 0
             scalars = [evaluate(scalar, values) for scalar in part.scalars]
             if (written := TABLE.run(part, part.tensors(values), scalars)) is not None:
                 tensors, launched = written if isinstance(written, tuple) else (written,), launched + 1
@@ -157,5 +169,6 @@ def _is_differentiated(tensors: Tensors) -> bool:
     """Whether the call belongs to a training step, whose end is a better time to search."""
     # A Function's forward, as in torch.compile and checkpointing, runs with both gradient modes off.
     in_function = not C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
-    recorded = torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
+    # A chain's tensors are not at hand.
+    recorded = torch.is_grad_enabled() and any([one is not None and one.requires_grad for one in tensors] or [True])
     return in_function or recorded or optimizer_steps.in_backward()

@@ -3,13 +3,20 @@
 A translation is made once for each signature, and holds no tensor. Python follows it, and so does the native hook.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 
 from autotuned.base.layout import Shape
 from autotuned.core.problem import Problem
+from autotuned.dropin.links import Link, Links, Role
+
+# Not one of ATen's. The hook calls it to have a chain planned, with a tensor on the device and a description.
+PLANNER = "autotuned::plan_chain"
+_library = torch.library.Library("autotuned", "FRAGMENT")  # type: ignore[no-untyped-call]
+_library.define("plan_chain(Tensor token, int[] description) -> int")  # type: ignore[no-untyped-call]
+_library.impl(PLANNER, lambda token, description: 0, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
 
 
 class Declined(Exception):
@@ -50,11 +57,15 @@ class Choice(NamedTuple):
     unplanned: int  # for as long as the problem has no winner, and has not recurred enough to repay a search
 
 
+class Stages:
+    """The result of the planner's call. The hook launches the plan's stages itself, on tensors that Python never sees."""
+
+
 class Part(NamedTuple):
     """One problem of the call."""
 
     problem: Problem
-    inputs: Mapping[str, Given | Derived]  # by operand; the first is never None
+    inputs: Mapping[str, Given | Derived]  # by operand; the first is never None; none with Stages
     scalars: Sequence[Given | float] = ()
     strides: Mapping[str, Shape] = {}  # of its results, where they are not the operand's own
 
@@ -63,7 +74,7 @@ class Translation(NamedTuple):
     """A call with several parts ends in a mask of the results wanted. PyTorch gets it for the parts that it runs."""
 
     parts: Sequence[Part]
-    results: Sequence[Output | Given | Derived | Empty | Choice | None]
+    results: Sequence[Output | Given | Derived | Empty | Choice | Stages | None]
 
 
 class Light(NamedTuple):
@@ -92,6 +103,14 @@ class AtenKernel(NamedTuple):
     # for their shapes and strides, which change from release to release, and sees no call that PyTorch refuses.
     probes: bool = False
     is_choice: bool = False  # its result is a Choice, which depends on more than a stored signature can tell
+    links: Links = {}  # only the planner has them
+
+
+def links_of(kernels: Collection[AtenKernel]) -> Links:
+    """Our own operators leave no pointer behind. Without a planner, fusion takes nothing."""
+    links = {name: link for kernel in kernels for name, link in kernel.links.items()}
+    readers = {kernel.name: Link(Role.READS) for kernel in kernels if not (kernel.links or kernel.is_choice)}
+    return readers | links if links else {}
 
 
 def outputs(*names: str) -> list[Output | Given | Derived | Empty | Choice | None]:

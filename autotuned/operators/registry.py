@@ -23,6 +23,7 @@ _FOLDERS = (
     "reduction",
     "log_softmax",
     "attention",
+    "chain",
 )
 _DESCRIPTORS: list[Operator] = [import_module(f"autotuned.operators.{folder}").OPERATOR for folder in _FOLDERS]
 OPERATORS = {operator.group: operator for operator in _DESCRIPTORS}

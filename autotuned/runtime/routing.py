@@ -48,11 +48,14 @@ class ProblemRoute(Route):
         arithmetic: Arithmetic | None = None,
         untimed: bool = False,
     ) -> None:
-        """`stock`, `result_strides` and `arithmetic` are the drop-in's. An `untimed` call runs no winner."""
-        views = _checked_views(problem, dict(zip(names, tensors, strict=True)))
+        """`stock`, `result_strides` and `arithmetic` are the drop-in's. An `untimed` call runs no winner.
+
+        With no `names`, the caller launches the plan itself, and its one tensor only tells the device and framework.
+        """
+        views = _checked_views(problem, dict(zip(names, tensors, strict=True))) if names else {}
         self.problem, self._names, self._handle = problem, names, handle
         self._types = [type(tensor) for tensor in tensors]  # the signature holds their addresses
-        self.device = get_device(views[names[0]].device)
+        self.device = get_device((views[names[0]] if names else view_of("x", tensors[0])).device)
         self._framework = framework_of(type(tensors[0]))
         self.current_stream = self._framework.stream_getter(self.device)
         self.is_capturing = self.device.is_capturing
@@ -62,7 +65,8 @@ class ProblemRoute(Route):
         self.copies: dict[int, Shape] = {}  # the slots that get a tensor of their own, with its strides
         marks = arithmetic is None  # under the drop-in, PyTorch has done whatever its own kernel needs
         self.bindings = tuple(
-            self._bind(slot, views, tensors, result_strides or {}, marks) for slot in range(len(problem.operands))
+            self._bind(slot, views, tensors, result_strides or {}, marks)
+            for slot in range(len(problem.operands) if names else 0)
         )
         arithmetic = arithmetic or Arithmetic(*self._framework.settings(self.device))
         self.subject = ProblemSubject(operator, problem, self.device, stock, arithmetic, self._framework)

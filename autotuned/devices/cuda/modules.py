@@ -13,7 +13,7 @@ from pathlib import Path
 
 from autotuned._native import cuda, nvrtc, sequence
 from autotuned.base.errors import BackendError, DeviceLost, OutOfMemory
-from autotuned.core.plan import Artifacts, unpack_artifact
+from autotuned.core.plan import Artifacts, Run, unpack_artifact
 from autotuned.devices.cuda import abi
 from autotuned.devices.cuda.libraries import compiler, compiler_target
 
@@ -41,21 +41,25 @@ def constant(value: "ctypes._CData") -> Argument:
     return ("constant", bytes(value))
 
 
-def _expanded(file: Path) -> str:
-    """A file's text with its includes put in place. Each is looked for beside the file, and then in kernels/."""
+def _expanded(file: Path, included_before: set[Path]) -> str:
+    """A file's text with its includes put in place, once. Each is looked for beside the file, and then in kernels/."""
+    if file in included_before:
+        return ""
+    included_before.add(file)
     name = file.relative_to(_PACKAGE) if file.is_relative_to(_PACKAGE) else file
     lines = [f'#line 1 "{name}"']
     for number, line in enumerate(file.read_text().splitlines(), 1):
         if included := re.fullmatch(r'#include "(.+)"', line):
             beside = Path(os.path.normpath(file.parent / included[1]))
-            line = f'{_expanded(beside if beside.exists() else _SHARED / included[1])}\n#line {number + 1} "{name}"'
+            text = _expanded(beside if beside.exists() else _SHARED / included[1], included_before)
+            line = f'{text}\n#line {number + 1} "{name}"'
         lines.append(line)
     return "\n".join(lines)
 
 
 @functools.cache
 def _source_text(file: Path) -> str:
-    return f"{_expanded(_SHARED / 'common.cuh')}\n{_expanded(file)}\n"
+    return f"{_expanded(_SHARED / 'common.cuh', set())}\n{_expanded(file, set())}\n"
 
 
 @dataclass(frozen=True)
@@ -171,9 +175,9 @@ class Modules:
 class KernelPlan:
     """Launches of one module's kernels, in order."""
 
-    def __init__(self, module: Module, launches: Sequence[cuda.Launch], workspace: int = 0) -> None:
+    def __init__(self, module: Module, launches: Sequence["cuda.Launch | KernelPlan"], workspace: int = 0) -> None:
         self.workspace = workspace
-        self.run = sequence.Sequence((launch.run, ()) for launch in launches).run
+        self.run: Run = sequence.Sequence((launch.run, ()) for launch in launches).run
         self._module = module
 
     def artifacts(self) -> Artifacts:

@@ -8,10 +8,7 @@
 #include <c10/core/AutogradState.h>
 
 #include "kernel.h"
-
-namespace torch::autograd {
-int get_current_graph_task_id();  // its header would double the time of the build
-}
+#include "operation.h"
 
 namespace autotuned {
 
@@ -82,7 +79,7 @@ private:
 
         // A Function's forward, which is where a reentrant checkpoint first runs, has both gradient modes off.
         const auto& state = c10::AutogradState::get_tls_state();
-        bool in_backward = torch::autograd::get_current_graph_task_id() != -1;
+        const bool in_backward = autotuned::in_backward();
         bool may_be_checkpointed = in_backward || (!state.get_fw_grad_mode() && !state.get_inference_mode()) ||
                                    !at::SavedTensorDefaultHooks::get_tls_state().stack.empty();
         bool is_recorded = state.get_grad_mode() && (q.requires_grad() || k.requires_grad() || v.requires_grad());

@@ -23,11 +23,13 @@ _TORCH = Path(torch.__file__).parent
 class Build:
     """The hook for a set of ATen operators. It is never shared between users, and no record or snapshot holds it."""
 
-    def __init__(self, operators: Collection[str]) -> None:
-        self.operators = sorted(operators)
+    def __init__(self, operators: Collection[str], links: Collection[str]) -> None:
+        self.operators, self.links = sorted(operators), sorted(links)
         sources = [file.read_bytes() for file in sorted(_SOURCES.iterdir()) if file.suffix in (".h", ".cpp")]
         system = torch.__version__, torch.version.git_version, platform.machine(), os.confstr("CS_GNU_LIBC_VERSION")
-        digest = hashlib.blake2b(repr((sources, self.operators, system)).encode(), digest_size=8).hexdigest()
+        digest = hashlib.blake2b(
+            repr((sources, self.operators, self.links, system)).encode(), digest_size=8
+        ).hexdigest()
         self._name = f"torch-{torch.__version__}-{digest}"
         # The user's own cache comes first, so that an image's hook is found whatever store the job is given.
         self._folders = [base / f"hook-{os.geteuid()}" for base in (default_directory(), configured_directory())]
@@ -116,13 +118,18 @@ class Build:
             *compiler,
             *("-std=c++20", "-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-w"),
             f"-D_GLIBCXX_USE_CXX11_ABI={int(torch._C._GLIBCXX_USE_CXX11_ABI)}",
-            f"-DOPERATORS(X)={' '.join(f'X({name})' for name in self.operators).replace('.', '_')}",
+            f"-DOPERATORS(X)={_each_of(self.operators)}",
+            f"-DLINKS(X)={_each_of(self.links)}",
             *(f"-I{_TORCH / folder}" for folder in ("include", "include/torch/csrc/api/include")),
             *("-include", "ATen/core/Tensor.h"),
-            *(word for name in self.operators for word in ("-include", _header(name))),
+            *(word for name in (*self.operators, *self.links) for word in ("-include", _header(name))),
             str(_SOURCES / "hook.cpp"),
-            *(f"-L{_TORCH / 'lib'}", "-lc10", "-ltorch_cpu"),
+            *(f"-L{_TORCH / 'lib'}", "-lc10", "-ltorch_cpu", "-ldl"),
         ]
+
+
+def _each_of(operators: Collection[str]) -> str:
+    return " ".join(f"X({name})" for name in operators).replace(".", "_")
 
 
 def _header(operator: str) -> str:

@@ -1,7 +1,9 @@
 // The kernel that the dispatcher calls for each operator that we take. It is mechanism only: sign the call, and run
-// its route, or the kernel that was there before, or hand the call to Python. build.py defines OPERATORS.
+// its route, or the kernel that was there before, or hand the call to Python. build.py defines OPERATORS,
+// and as LINKS those that fusion takes.
 
 #include "attention.h"
+#include "fusion.h"
 #include "glance.h"
 #include "kernel.h"
 
@@ -64,7 +66,15 @@ struct Operator {
 #define DESCRIBE(op) {at::_ops::op::name, at::_ops::op::overload_name, Hook<at::_ops::op::schema>::take_over},
 const Operator operators[] = {OPERATORS(DESCRIBE)};
 
+struct Linked {
+    const char *name, *overload;
+    void (*take_over)(Operation&, c10::DispatchKey);
+};
+#define DESCRIBE_LINK(op) {at::_ops::op::name, at::_ops::op::overload_name, Fuser<at::_ops::op::schema>::take_over},
+const Linked links[] = {LINKS(DESCRIBE_LINK)};
+
 auto& kernels = *new std::unordered_map<int64_t, Kernel*>;
+auto& operations = *new std::unordered_map<int64_t, Operation*>;
 
 // The dispatcher warns of every kernel that is overridden.
 struct Silence : c10::WarningHandler {
@@ -80,11 +90,12 @@ using namespace autotuned;
 EXPORT void autotuned_set_up(const Shared* given) { shared = *given; }
 
 EXPORT void autotuned_hold(const Traits* traits) {
-    const Operator& described = operators[traits->place];
+    const Operator described = traits->place < 0 ? Operator{"autotuned::plan_chain", ""} : operators[traits->place];
     Kernel* kernel =
         new Kernel{*traits, c10::Dispatcher::singleton().findSchemaOrThrow(described.name, described.overload)};
     kernel->python = kernel->registered(traits->is_light ? c10::DispatchKey::PrivateUse3 : kernel->key());
     kernels[traits->number] = kernel;
+    if (traits->place < 0) chain_kernel = kernel;
 }
 
 EXPORT void autotuned_take_over(int64_t number) {
@@ -95,7 +106,25 @@ EXPORT void autotuned_take_over(int64_t number) {
     operators[kernel.traits.place].take_over(kernel);
 }
 
+// The guard of `tensor.data = other` replaces PyTorch's one kernel for all devices, and stays, as pending tensors may.
+EXPORT void autotuned_link(int64_t place, const Part* part) {
+    if (operations.contains(place)) return;
+    Silence silence;
+    c10::WarningUtils::WarningHandlerGuard guard(&silence);
+    const Linked& described = links[place];
+    const auto aten = c10::Dispatcher::singleton().findSchemaOrThrow(described.name, described.overload);
+    const c10::DispatchKey key = chain_kernel->key();
+    if (!aten.hasComputedKernelForDispatchKey(key)) return;
+    operations[place] = new Operation{*part, place, false, aten, inside(aten.getComputedKernelForDispatchKey(key))};
+    described.take_over(*operations[place], part->role == Role::SHARES ? c10::DispatchKey::CompositeImplicitAutograd : key);
+}
+
 EXPORT void autotuned_release() {
+    Lock(), Site::sites.clear();
+    std::erase_if(operations, [](const auto& entry) {
+        if (entry.second->role != Role::SHARES) entry.second->registration.reset();
+        return !entry.second->registration;
+    });
     for (auto& [number, kernel] : kernels) kernel->registration.reset();
     kernels.clear();
     Attention::is_on = false;

@@ -71,8 +71,9 @@ struct Verdict {
         }
         if (route && action != PYTHON) {
             if (route->runs_ours()) action = route->run(values) ? RESULTS : PYTHON;
-            if (action != PYTHON) route->count();
+            if (action != PYTHON && !route->has_stages()) route->count();
         }
+        if (action == PYTHON && keeps_out_of_python) action = STOCK;
     }
 
     template <class Result, class... Args>

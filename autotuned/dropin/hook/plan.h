@@ -5,7 +5,7 @@
 
 namespace autotuned {
 
-constexpr int MOST_POINTERS = 10, MOST_SCALARS = 4;
+constexpr int MOST_POINTERS = 12, MOST_SCALARS = 4;
 
 struct Arguments {
     uintptr_t pointers[MOST_POINTERS];

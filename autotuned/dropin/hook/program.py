@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from autotuned.dropin.route import CallRoute, PartRoute, StandIn
-from autotuned.dropin.translation import Derived, Empty, Given, Output
+from autotuned.dropin.translation import Derived, Empty, Given, Output, Stages
 from autotuned.runtime.process import TABLE
 
 _NEW, _CALL, _LAUNCH = range(3)
@@ -43,6 +43,9 @@ class Program:
                 whole = False
             elif running.plan.needs_python:
                 return None
+            elif isinstance(route.results[0], Stages):
+                stages = [word for stage in running.plan.plans for word in (id(stage), stage.launcher)]
+                return program._ending(epoch, not route.is_settled, True, slots, [*stages, running.workspace])
             else:
                 made |= {Output(name, number): value for name, value in program._launch(part, running).items()}
 

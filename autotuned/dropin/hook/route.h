@@ -12,6 +12,19 @@
 
 namespace autotuned {
 
+inline c10::DispatchKeySet keys_of(c10::Device device) {
+    return c10::DispatchKeySet(device.is_cuda() ? c10::DispatchKey::CUDA : c10::DispatchKey::CPU);
+}
+
+inline at::Tensor empty(const at::Tensor& beside, at::IntArrayRef sizes, at::IntArrayRef strides, at::ScalarType dtype) {
+    return at::_ops::empty_strided::redispatch(keys_of(beside.device()), c10::fromIntArrayRefUnchecked(sizes),
+                                               c10::fromIntArrayRefUnchecked(strides), dtype, at::kStrided,
+                                               beside.device(), false);
+}
+
+// Set while a deferred call runs, which can be in the middle of anything, so no search may start.
+inline thread_local bool keeps_out_of_python = false;
+
 // The call's tensors, and after them those that the route's instructions make.
 struct Values {
     const Call& call;
@@ -25,7 +38,7 @@ struct Values {
 class Route {
 public:
     std::vector<int64_t> signature;
-    std::vector<int64_t> results;  // each a value, or -1 for None or for PyTorch's; or attention's backend
+    std::vector<int64_t> results;  // each a value, or -1 for None or for PyTorch's; or attention's backend; or a ChainPlan
     bool watched;                  // one of its problems is untuned, so its calls are sighted
     bool whole;                    // none of its problems is left to PyTorch's kernel
 
@@ -43,6 +56,7 @@ public:
     }
 
     bool runs_ours() const { return !instructions_.empty(); }
+    bool has_stages() const { return whole && !runs_ours() && !slots_.empty(); }  // which fusion launches itself
     bool is_stand_in() const { return runs_ours() && slots_.empty(); }
 
     void count() const {
@@ -136,14 +150,6 @@ private:
         if (kind == LIST) return {-1, list(word)};
         if (kind == REAL) return {-1, std::bit_cast<double>(word)};
         return {-1, kind == NONE ? c10::IValue() : kind == BOOL ? c10::IValue(word != 0) : c10::IValue(word)};
-    }
-
-    static at::Tensor empty(const at::Tensor& beside, at::IntArrayRef sizes, at::IntArrayRef strides,
-                            at::ScalarType dtype) {
-        c10::DispatchKeySet keys(beside.is_cuda() ? c10::DispatchKey::CUDA : c10::DispatchKey::CPU);
-        return at::_ops::empty_strided::redispatch(keys, c10::fromIntArrayRefUnchecked(sizes),
-                                                   c10::fromIntArrayRefUnchecked(strides), dtype, at::kStrided,
-                                                   beside.device(), false);
     }
 
     static at::Tensor call_aten(const Instruction& call, const Values& values) {

@@ -8,43 +8,10 @@
 #include "schedule.cuh"
 #include "passes.cuh"
 #include "walks.cuh"
+#include "merging.cuh"
 
 constexpr int MOST_THREADS = 512;
 constexpr int LOADS_IN_FLIGHT = 8;
-
-// Thread c, for each c below `present`, gets the merger of the `length` entries[any * pitch + c * run + (0 to run)].
-// `scratch` may be where the entries are, and is free on return.
-template <class Sums>
-INLINE Sums merge_by_channel(const Sums* entries, int length, int pitch, int run, int present, Sums* scratch) {
-    constexpr int AT_ONCE = 8, FAN_IN = 4;
-    int channel = threadIdx.x % present, helper = threadIdx.x / present;
-    int helpers = min((int)blockDim.x / present, (length + FAN_IN - 1) / FAN_IN);
-    unsigned inverse = 0x80000000u / run + 1;  // divides exactly, for as many entries as a block can have
-    entries += channel * run;
-    Sums own = {};
-#pragma unroll 1
-    for (int first = helper < helpers ? helper : length; first < length; first += AT_ONCE * helpers) {
-        Sums read[AT_ONCE] = {};
-        UNROLLED(i, AT_ONCE) {
-            int entry = first + i * helpers;
-            if (entry < length) read[i] = entries[entry + (int)__umulhi(2 * entry, inverse) * (pitch - run)];
-        }
-        UNROLLED(i, AT_ONCE) own.merge(read[i]);
-    }
-    __syncthreads();
-    while (helpers > 1) {
-        int kept = (helpers + FAN_IN - 1) / FAN_IN;
-        if (helper >= kept && helper < helpers) scratch[threadIdx.x] = own;
-        __syncthreads();
-        UNROLLED(i, FAN_IN - 1) {
-            int other = helper + (i + 1) * kept;
-            if (helper < kept && other < helpers) own.merge(scratch[other * present + channel]);
-        }
-        helpers = kept;
-    }
-    __syncthreads();
-    return own;
-}
 
 // Frees the line in L2 for data that is yet to be read again. A lone element's sector may be another warp's too.
 INLINE uint4 read_last(const uint4* address) { return __ldcs(address); }

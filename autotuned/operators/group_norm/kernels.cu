@@ -5,6 +5,7 @@
 
 #include "../batch_norm/schedule.cuh"
 #include "../batch_norm/passes.cuh"
+#include "../batch_norm/merging.cuh"
 
 constexpr int THREADS = 128, WARP = 32, INPUTS = PASS::INPUTS, DEPTH = 8 / INPUTS;
 using Sums = PASS::Sums;
@@ -48,20 +49,6 @@ struct Chunk {
     }
 };
 
-// The first lane gets the merger of `count` entries.
-template <class Entry>
-INLINE Sums merged(i64 count, Entry entry) {
-    Sums own = {};
-#pragma unroll 4
-    for (i64 index = lane(); index < count; index += WARP) own.merge(entry(index));
-    UNROLLED(level, 5) {
-        const auto [a, b, c] = own;
-        auto others = [&](Acc value) { return __shfl_xor_sync(~0u, value, 1 << level); };
-        own.merge({others(a), others(b), others(c)});
-    }
-    return own;
-}
-
 // `first` is x forward, and dy backward.
 extern "C" __global__ void __launch_bounds__(THREADS) sums(
     const Unit* __restrict__ first, const Unit* __restrict__ x, const T* means, Sums* partial, Geometry g) {
@@ -71,7 +58,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) sums(
     if (INPUTS == 2) own[0].mean = widen(means[chunk.group]);
     chunk.for_batches(first, x,
                       [&](const Unit(&batch)[DEPTH][INPUTS], int items, i64) { PASS::add(own, batch, items); });
-    const Sums all = merged(WARP, [&](i64) { return own[0]; });
+    const Sums all = merge_in_warp<Sums>(WARP, [&](i64) { return own[0]; });
     if (lane() == 0) partial[warp_number()] = all;
 }
 
@@ -81,7 +68,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) conclude(
     const Sums* partial, Line* lines, T* means, T* inv_stds, Geometry g, double eps) {
     const i64 group = warp_number(), count = g.group_channels.value * g.chunks.value;
     if (group >= g.groups) return;
-    const Sums all = merged(count, [&](i64 index) { return partial[group * count + index]; });
+    const Sums all = merge_in_warp<Sums>(count, [&](i64 index) { return partial[group * count + index]; });
     if (lane()) return;
     const Acc inv_std = 1 / sqrt((all.squares < 0 ? 0 : all.squares) / all.count + (Acc)eps);
     lines[group] = {all.mean, inv_std, 0, 0};
@@ -97,7 +84,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     const i64 group = warp_number(), channel = group - g.groups, count = g.group_channels.value * g.chunks.value;
     if (channel < 0) {
         const i64 first_channel = g.channels.remainder(group * g.group_channels.value);
-        const Sums all = merged(count, [&](i64 index) {
+        const Sums all = merge_in_warp<Sums>(count, [&](i64 index) {
             const Acc scale = read_or(weight, first_channel + g.chunks.quotient(index), 1);
             return Sums{partial[group * count + index].dy * scale, partial[group * count + index].products * scale};
         });
@@ -105,7 +92,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
         if (lane() == 0)
             lines[group] = {widen(means[group]), inv_std, all.dy * each, all.products * inv_std * each * inv_std};
     } else if (channel < g.channels.value) {
-        const Sums all = merged(g.samples * g.chunks.value, [&](i64 index) {
+        const Sums all = merge_in_warp<Sums>(g.samples * g.chunks.value, [&](i64 index) {
             const i64 plane = g.chunks.quotient(index) * g.channels.value + channel;
             const Sums part = partial[plane * g.chunks.value + g.chunks.remainder(index)];
             return Sums{part.dy, part.products * widen(inv_stds[g.group_channels.quotient(plane)])};

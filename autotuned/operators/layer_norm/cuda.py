@@ -22,7 +22,7 @@ from autotuned.devices.cuda.modules import (
 from autotuned.devices.cuda.tiled_family import TiledFamily
 from autotuned.operators.layer_norm.problem import LayerNormProblem
 
-_MOST_THREADS, _WARP = 512, 32  # as in kernels.cu
+_MOST_THREADS, _WARP = 512, 32  # as in rows.cuh
 _USUAL_THREADS = 256
 _UNITS = (1, 2, 3, 4, 6, 8, 12, 24)
 _MOST_ELEMENTS_A_THREAD = 24  # more spill out of its registers
@@ -94,15 +94,19 @@ class LayerNormFamily(TiledFamily[LayerNormProblem, _Tiling]):
 
 
 def _fullest_tilings(norm: LayerNormProblem) -> dict[str, _Tiling]:
-    """Those that leave the fewest threads idle, by the candidate's name."""
     itemsize = ITEMSIZE[norm.dtype]
     width = 1 if norm.width * itemsize % 16 else 16 // itemsize
-    columns, by_lanes = norm.width // width, dict[int, _Tiling]()
+    shares = fullest_shares(norm.width // width, width, itemsize)
+    return {f"t{lanes}u{units}": _Tiling(norm, norm.width // width, units, lanes) for lanes, units in shares}
+
+
+def fullest_shares(columns: int, width: int, itemsize: int) -> list[tuple[int, int]]:
+    """Counts of threads, and of units for each, that hold `columns` units of `width` elements with the fewest idle."""
+    by_lanes: dict[int, int] = {}
     for units in _UNITS:
         needed = ceil_div(columns, units)
         lanes = 1 << (needed - 1).bit_length() if needed <= _WARP else ceil_div(needed, _WARP) * _WARP
         whole_lines = units == 1 or 2 * lanes * width * itemsize >= _LINE_BYTES
         if lanes <= _MOST_THREADS and units * width <= _MOST_ELEMENTS_A_THREAD and whole_lines:
-            by_lanes.setdefault(lanes, _Tiling(norm, columns, units, lanes))
-    best = sorted(by_lanes.values(), key=lambda tiling: (tiling.lanes * tiling.units, abs(tiling.units - 3)))
-    return {f"t{tiling.lanes}u{tiling.units}": tiling for tiling in best[:_MOST_TILINGS]}
+            by_lanes.setdefault(lanes, units)
+    return sorted(by_lanes.items(), key=lambda share: (share[0] * share[1], abs(share[1] - 3)))[:_MOST_TILINGS]

@@ -28,6 +28,8 @@ template <class Value> Value rsqrt(Value value) { return 1 / sqrt(value); }
 template <class Value> Value __ldg(const Value* address) { return *address; }
 template <class Value> void __stwb(Value* address, Value value) { *address = value; }
 inline float fmaxf(float a, float b) { return __builtin_fmaxf(a, b); }
+#define fmaf __builtin_fmaf
+#define erff __builtin_erff
 #define logf __builtin_logf
 #define expf __builtin_expf
 #define __expf __builtin_expf

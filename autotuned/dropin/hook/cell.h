@@ -1,0 +1,175 @@
+// The state of a storage that we watch: the call that is still to fill it, and the calls that are still to read it.
+//
+// Work is deferred only on storages that one of our kernels returned, and that nobody else has asked for since. So no
+// pointer to them and no other alias can exist, and whoever wants one has to go through `expose`.
+#pragma once
+
+#include <c10/core/StreamGuard.h>
+#include <dlfcn.h>
+
+#include <atomic>
+#include <mutex>
+
+#include "route.h"
+#include "sites.h"
+
+extern "C" {
+int PyGILState_Check();
+void* PyEval_SaveThread();
+void PyEval_RestoreThread(void*);
+}
+
+namespace autotuned {
+
+// Guards all cells and sites. Its holder may need the GIL, so nobody waits for it with the GIL.
+struct Lock {
+    static inline std::recursive_mutex& mutex = *new std::recursive_mutex;
+
+    Lock() { take(); }
+    ~Lock() { mutex.unlock(); }
+
+    template <class Work>
+    void without(Work work) {
+        mutex.unlock();
+        auto again = c10::make_scope_exit(take);
+        work();
+    }
+
+    static void take() {
+        if (mutex.try_lock()) return;
+        void* python = PyGILState_Check() ? PyEval_SaveThread() : nullptr;
+        mutex.lock();
+        if (python) PyEval_RestoreThread(python);
+    }
+};
+
+// All deferring is on the default stream, which no graph can capture.
+inline bool is_on_default_stream(c10::Device device) {
+    void* stream = nullptr;
+    return device.is_cpu() || (device.is_cuda() && shared.current_stream(device.index(), &stream) == 0 && !stream);
+}
+
+// What a chain's plan still has to do, or has done ahead of the calls that are expected.
+struct Ahead {
+    Tail tail;
+    at::Tensor result;
+    std::shared_ptr<const Route> route;  // while the residual is missing
+    Arguments arguments;
+    at::Tensor x;
+    uint64_t x_value;
+};
+
+// A call that has not run. If no chain absorbs it, it runs as it would have, on the values that it was given.
+struct Step {
+    // A small argument, which the program may have changed since. The chain's kernel has copied it into `kept`.
+    struct Copy {
+        int64_t position, offset;
+        Site::Result like;
+    };
+
+    const Operation* operation;
+    std::shared_ptr<Site> culprit;
+    c10::Stack arguments;  // its large tensors are aliases that only we hold
+    at::Tensor kept;
+    std::vector<Copy> copies;
+};
+
+struct Cell {
+    c10::weak_intrusive_ptr<c10::StorageImpl> storage;
+    std::optional<Step> step;
+    std::optional<Ahead> ahead;
+    std::vector<std::weak_ptr<Cell>> readers;
+    Lineage lineage;
+    Prefix prefix;
+    uint64_t value = next_value();  // changes with each write
+
+    // We wrote or read it later than PyTorch would have, so an event that the program recorded may not cover that.
+    std::shared_ptr<Site> late_for;
+    std::atomic<bool> is_late = false;
+
+    // How strangers have asked for it. The autograd engine asks these two things before it accumulates in place.
+    static constexpr int HAS_STORAGE = 1, STORAGE = 2, EXPOSED_FOR_GOOD = 3;
+    std::atomic<int> asked = 0;
+
+    explicit Cell(const c10::Storage& of) : storage(of.getWeakStorageImpl()) {}
+
+    static uint64_t next_value() {
+        static std::atomic<uint64_t> count = 0;
+        return ++count;
+    }
+
+    bool is_settled() const { return asked == EXPOSED_FOR_GOOD && !is_late; }
+    void mark_late(const std::shared_ptr<Site>& site) { late_for = site, is_late = true; }
+
+    // Something outside the chain needs this value, so the next visits should not leave it out.
+    void note_stranger() {
+        if (lineage.norm && (lineage.is_inner || step)) lineage.norm->limit = std::min(lineage.norm->limit, stage());
+        if (!prefix.sites.empty() && (step || prefix.sites.back()->is_wanted)) prefix.sites.back()->blame();
+        else if (step) step->culprit->blame();
+        lineage.is_open = false, prefix = {};
+    }
+
+    // Runs all that still has to read it.
+    void before_write() {
+        for (const auto& weak : std::exchange(readers, {}))
+            if (auto reader = weak.lock(); reader && reader->step) {
+                auto again = c10::make_scope_exit([&] { if (reader->step) readers.push_back(reader); });
+                reader->note_stranger(), reader->fill();
+            }
+        lineage = {}, prefix = {}, value = next_value();
+    }
+
+    bool has_readers() {
+        std::erase_if(readers, [](const auto& weak) { auto reader = weak.lock(); return !reader || !reader->step; });
+        return !readers.empty();
+    }
+
+    // The stranger may use it on any stream, after any event. Only waiting for our work covers all of those.
+    void expose(int how) {
+        Lock lock;
+        auto held = storage.lock();
+        // A node of the backward pass keeps to its current stream, and the engine records an event after it.
+        bool is_in_order = held && in_backward() && !PyGILState_Check() && is_on_default_stream(held->device());
+        bool has_work = step || has_readers();
+        note_stranger(), fill(), before_write();
+        asked = is_in_order && how == asked + 1 ? how : EXPOSED_FOR_GOOD;
+        if (!held || !is_late || (is_in_order && !has_work)) return;
+        if (held->device().is_cuda()) wait_for_default_stream(held->device());
+        late_for->blame();
+        late_for = nullptr, is_late = false;
+    }
+
+    void fill();  // runs the step, if there is one
+
+    // Takes the memory of a tensor that holds this value, and that nothing else refers to.
+    void adopt(const at::Tensor& result) {
+        auto held = storage.lock();
+        c10::StorageImpl& from = *result.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl();
+        if (held && held->data()) bytes_of(c10::Storage(held), from.nbytes()).copy_(bytes_of(result.storage(), from.nbytes()));
+        else if (held) held->set_data_ptr_noswap(from.set_data_ptr(at::DataPtr(nullptr, from.device())));
+        step.reset(), ahead.reset();
+    }
+
+private:
+    Tail::Stage stage() const { return lineage.tail.last(); }
+
+    // `resize_` gives a storage memory without asking for it.
+    static at::Tensor bytes_of(c10::Storage storage, int64_t count) {
+        c10::DispatchKeySet keys = keys_of(storage.device());
+        at::Tensor bytes = at::detail::make_tensor<c10::TensorImpl>(std::move(storage), keys, caffe2::TypeMeta::Make<uint8_t>());
+        bytes.unsafeGetTensorImpl()->set_sizes_contiguous({count});
+        return bytes;
+    }
+
+    // Waiting is an error while another stream is being captured, unless this thread relaxes that rule.
+    static void wait_for_default_stream(c10::Device device) {
+        static auto exchange = reinterpret_cast<int (*)(int*)>(
+            dlsym(dlopen("libcuda.so.1", RTLD_LAZY), "cuThreadExchangeStreamCaptureMode"));
+        int mode = 2;  // CU_STREAM_CAPTURE_MODE_RELAXED
+        exchange(&mode);
+        auto restore = c10::make_scope_exit([&] { exchange(&mode); });
+        c10::Stream(c10::Stream::DEFAULT, device).synchronize();
+    }
+};
+
+}  // namespace autotuned

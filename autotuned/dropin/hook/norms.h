@@ -1,0 +1,239 @@
+// A norm's call, forward or backward. It absorbs the links that are pending before it, and runs those that are expected
+// after it ahead of their calls. Only a residual has to be waited for.
+#pragma once
+
+#include <c10/util/strides.h>
+
+#include "launch.h"
+#include "visit.h"
+
+namespace autotuned {
+
+class Norm {
+public:
+    Norm(Visit& visit, c10::DispatchKeySet keys, c10::Stack& stack)
+        : visit_(visit), operation_(visit.operation), keys_(keys), stack_(stack), x_(given(operation_.x)),
+          dy_(given(operation_.dy)), is_gradient_(operation_.role == Role::NORM_GRADIENT) {}
+
+    void run() {
+        if (!read_arguments() || (site_ = Site::of(operation_, stack_, visit_.history))->is_unsuitable)
+            return visit_.run(lock_, keys_, stack_);
+        const bool is_steady = predict() && site_->is_known();
+        const bool is_chain = tail_.last() != Tail::NORM || source_ || !prefix_.head.is_empty();
+        if (is_steady && is_chain && find_route() && gather()) launch();
+        else visit_.run(lock_, keys_, stack_, {source_ ? cell_of(x_) : nullptr, prefix_.head.is_empty() ? nullptr : cell_of(dy_)});
+        if (!has_launched_ && !learn(*site_, stack_, x_, x_.scalar_type())) return;
+        if (writes_g()) cell_of(dy_)->prefix = {};  // a fused chain writes it too, so others may read it
+        Lineage& lineage = cell_of(stack_[0].toTensor())->lineage = {site_, {}, is_gradient_};
+        if (!is_gradient_ && is_training_) lineage.input = input(count(site_->results[1])), lineage.kept = kept_;
+    }
+
+private:
+    Lock lock_;
+    Visit& visit_;
+    const Operation& operation_;
+    c10::DispatchKeySet keys_;
+    c10::Stack& stack_;
+    const at::Tensor x_, dy_;
+    const bool is_gradient_;
+    bool is_training_ = true, has_launched_ = false;
+    std::shared_ptr<Site> site_, cast_site_;
+    std::optional<at::ScalarType> source_;  // what x was cast from
+    Prefix prefix_;                         // dy's
+    Tail tail_;
+    std::shared_ptr<const Route> route_;
+    at::Tensor read_x_, read_dy_, other_, saved_, kept_;  // what the kernels take
+    bool owns_gradients_ = true;
+
+    at::Tensor given(int64_t position) const {
+        return position >= 0 && stack_[position].isTensor() ? stack_[position].toTensor() : at::Tensor();
+    }
+    std::array<int64_t, 6> small_positions() const {
+        const Operation& o = operation_;
+        return {o.weight, o.bias, o.running_mean, o.running_var, o.mean, o.inv_std};
+    }
+    bool writes_g() const { return prefix_.head.adds || prefix_.head.reads_saved; }
+    bool recomputes() const { return prefix_.head.activation && !prefix_.head.reads_saved; }
+
+    bool read_arguments() {
+        if (operation_.training >= 0) is_training_ = stack_[operation_.training].toBool();
+        if (!guarded(x_) || (is_gradient_ && !is_training_)) return false;
+        for (int64_t position : small_positions())
+            if (at::Tensor small = given(position); small.defined())
+                if (!is_plain(small) || !small.is_contiguous() || small.device() != x_.device()) return false;
+        if (const Prefix& before = cell_of(x_)->prefix; before.head.cast_from && !before.head.activation)
+            source_ = before.head.cast_from, cast_site_ = before.sites.back();
+        if (!is_gradient_) return stack_[operation_.eps].toDouble() >= NEGLIGIBLE;
+        if (!guarded(dy_) || !are_aligned(dy_, x_) || dy_.dtype() != x_.dtype() || cell_of(dy_) == cell_of(x_)) return false;
+        prefix_ = cell_of(dy_)->prefix;
+        return !recomputes() || prefix_.forward.input == input(given(operation_.mean).numel());
+    }
+
+    // A forward pass's `kept` serves a backward pass that agrees with it on all of this.
+    uint64_t input(int64_t statistics) const {
+        uint64_t hash = mixed(mixed(mixed(1, cell_of(x_)->value), operation_.kind), statistics);
+        for (int64_t size : x_.sizes()) hash = mixed(hash, size);
+        for (int64_t stride : x_.strides()) hash = mixed(hash, stride);
+        return hash;
+    }
+
+    static int64_t count(const std::optional<Site::Result>& result) { return result ? c10::multiply_integers(result->sizes) : 0; }
+
+    // What followed the last two visits is expected to follow this one.
+    bool predict() {
+        tail_ = std::exchange(site_->seen, {}).through(std::exchange(site_->limit, Tail::CAST));
+        const bool is_repeated = std::exchange(site_->expected, tail_) == tail_;
+        site_->saved_is_needed &= is_repeated;
+        return site_->visit() && is_repeated;
+    }
+
+    // In the order that chain/aten.py reads.
+    c10::SmallVector<int64_t, 40> description() const {
+        const Head& head = prefix_.head;
+        auto dtype = [&](std::optional<at::ScalarType> other) { return int64_t(other.value_or(x_.scalar_type())); };
+        c10::SmallVector<int64_t, 40> words{
+            operation_.kind, is_gradient_, is_training_, dtype({}), dtype(source_), dtype(tail_.cast), dtype(head.cast_from),
+            head.adds || tail_.adds, head.activation.kind + tail_.activation.kind, head.reads_saved};
+        auto add = [&](int64_t count, at::ScalarType type, bool is_aligned) { words.push_back(count << 9 | is_aligned << 8 | int64_t(type)); };
+        for (int64_t position : small_positions()) {
+            const at::Tensor small = given(position);
+            if (small.defined()) add(small.numel(), small.scalar_type(), reinterpret_cast<uintptr_t>(small.const_data_ptr()) % 16 == 0);
+            else words.push_back(0);
+        }
+        for (size_t i = 1; i <= 3; ++i) {
+            if (i < site_->results.size() && site_->results[i]) add(count(site_->results[i]), site_->results[i]->dtype, true);
+            else words.push_back(0);
+        }
+        words.append(x_.sizes().begin(), x_.sizes().end()), words.append(x_.strides().begin(), x_.strides().end());
+        return words;
+    }
+
+    // Also tells the links before it, and a gradient's forward pass, that they may count on it next time.
+    bool find_route() {
+        if (!site_->token.defined()) site_->token = empty(x_, 0, 1, at::kFloat);
+        const auto words = description();
+        const at::Tensor token = site_->token;
+        lock_.without([&] { route_ = winning_route(token, words, 2 * x_.nbytes()); });
+        if (!route_ || site_->saved_is_needed) return false;
+        if (cast_site_ && !is_gradient_) cast_site_->is_wanted = true;
+        for (const auto& site : prefix_.sites) site->is_wanted = true;
+        if (recomputes()) prefix_.forward.norm->saved_is_needed = false;
+        return true;
+    }
+
+    // The step that is to make `tensor`, which gives way to that step's first operand. Null unless it has this role.
+    const Step* step_into(const at::Tensor*& tensor, Role role) {
+        const Step* step;
+        do {
+            if (!cell_of(*tensor)->step) return nullptr;
+            step = &*cell_of(*tensor)->step;
+            if (step->operation->role != role && step->operation->role != Role::COPIES) return nullptr;
+            if (tensor != &dy_) owns_gradients_ &= is_ours_alone(*tensor);
+            tensor = &step->arguments[0].toTensor();
+        } while (step->operation->role != role);
+        return step;
+    }
+    static bool is_ours_alone(const at::Tensor& tensor) { return tensor.use_count() == 1 && storage_of(tensor).use_count() == 1; }
+
+    // False unless the links that were described are all still pending.
+    bool gather() {
+        const at::Tensor *x = &x_, *dy = &dy_, *other = nullptr;
+        if (!guarded(x_) || (source_ && !step_into(x, Role::CASTS))) return false;
+        if (is_gradient_) {
+            const Head& head = prefix_.head;
+            const Step* step = nullptr;
+            owns_gradients_ = writes_g();
+            if (!guarded(dy_) || (head.activation && !(step = step_into(dy, Role::GATES)))) return false;
+            if (head.reads_saved) saved_ = step->arguments[1].toTensor();
+            if (head.cast_from && !step_into(dy, Role::CASTS)) return false;
+            if (head.adds && !(step = step_into(dy, Role::ADDS))) return false;
+            if (head.adds) other = &step->arguments[1].toTensor();
+            while (step_into(dy, Role::COPIES)) {}
+            owns_gradients_ &= is_ours_alone(*dy) && (!other || is_ours_alone(*other));
+        }
+        read_x_ = *x, read_dy_ = *dy, other_ = other ? *other : at::Tensor();
+        for (const at::Tensor* read : {&read_x_, &read_dy_, &other_, &saved_}) {
+            Cell* cell = cell_of(*read);
+            const bool is_direct = read->is_same(x_) || read->is_same(dy_);
+            if (cell && is_direct) cell->note_stranger();
+            if (cell) cell->fill();
+            if (cell && !is_direct) cell->mark_late(read == &read_x_ ? cast_site_ : prefix_.sites.back());
+        }
+        return true;
+    }
+
+    at::Tensor allocate(const std::optional<Site::Result>& like) const {
+        return like ? empty(x_, like->sizes, c10::contiguous_strides(like->sizes), like->dtype) : at::Tensor();
+    }
+
+    // A gradient that nothing else refers to lends its memory, which keeps the peak at the unfused sequence's.
+    at::Tensor like_x(at::ScalarType dtype, const at::Tensor& spare) const {
+        bool is_spare = is_gradient_ && owns_gradients_ && spare.defined() && spare.scalar_type() == dtype;
+        return is_spare ? spare : empty(x_, x_.sizes(), x_.strides(), dtype);
+    }
+
+    uintptr_t address(int64_t position, bool is_written = false) const {
+        const at::Tensor small = given(position);
+        return !small.defined() ? 0 : reinterpret_cast<uintptr_t>(is_written ? small.mutable_data_ptr() : small.const_data_ptr());
+    }
+
+    void launch() {
+        const Operation& o = operation_;
+        const ChainPlan& plan = ChainPlan::of(*route_);
+        c10::Stack results(site_->results.size());
+        for (size_t i = 1; i < results.size(); ++i) results[i] = allocate(site_->results[i]);
+        const int64_t statistics = o.kind == BATCH ? x_.size(1) : is_gradient_ ? given(o.mean).numel() : count(site_->results[1]);
+        const int64_t channels = o.kind == LAYER ? x_.numel() / statistics : x_.size(1);
+        if (!is_gradient_ || tail_.cast) kept_ = empty(x_, 2 * channels + (3 - is_training_) * statistics, 1, at::kFloat);
+        const at::Tensor workspace = plan.workspace ? empty(x_, plan.workspace, 1, at::kByte) : at::Tensor();
+        const at::Tensor out = tail_.adds ? at::Tensor() : like_x(tail_.cast.value_or(x_.scalar_type()), other_);
+        const at::Tensor g = writes_g() ? like_x(x_.scalar_type(), read_dy_) : at::Tensor();
+        const uintptr_t first = address_of(results[1].toTensor()), second = address_of(results[2].toTensor());
+
+        Arguments arguments = is_gradient_
+            ? Arguments{{address_of(read_dy_), address_of(other_), address_of(recomputes() ? prefix_.forward.kept : saved_),
+                         address_of(read_x_), address(o.mean), address(o.inv_std), address(o.weight), address_of(out), first,
+                         second, address_of(g), address_of(kept_)}}
+            : Arguments{{address_of(read_x_), 0, address(o.running_mean, is_training_), address(o.running_var, is_training_),
+                         address(o.weight), address(o.bias), address_of(out), first, second, address_of(kept_)}};
+        auto scalar = [&](int64_t position) { return position < 0 ? 0 : stack_[position].toDouble(); };
+        arguments.scalars[0] = scalar(o.momentum), arguments.scalars[1] = scalar(o.eps);
+        arguments.scalars[2] = prefix_.head.activation.leak + tail_.activation.leak;
+        arguments.workspace = address_of(workspace), arguments.pointer_count = MOST_POINTERS, arguments.scalar_count = 3;
+        plan.launch(0, arguments);
+        route_->count(), has_launched_ = true;
+
+        if (g.defined()) cell_of(dy_)->adopt(g), cell_of(dy_)->mark_late(prefix_.sites.back());
+        const at::Tensor result = hollow_like(x_, x_.scalar_type());
+        if (tail_.last() == Tail::NORM) {
+            cell_of(result)->adopt(out);
+        } else {
+            defer(result, step(channels, statistics));
+            cell_of(result)->ahead = tail_.adds ? Ahead{tail_, {}, route_, arguments, alias_of(read_x_), cell_of(read_x_)->value} : Ahead{tail_, out};
+        }
+        results[0] = result, stack_ = std::move(results);
+    }
+
+    // This call again, but with no running statistics to update.
+    Step step(int64_t channels, int64_t statistics) const {
+        Step step{&operation_, site_, stack_, kept_};
+        step.arguments[operation_.x] = alias_of(x_);
+        if (is_gradient_) step.arguments[operation_.dy] = alias_of(dy_);
+        const int64_t means = 2 * channels;
+        const int64_t offsets[] = {0, channels, is_training_ ? -1 : means, is_training_ ? -1 : means + 2 * statistics,
+                                   means, means + statistics};
+        for (const int64_t* offset = offsets; int64_t position : small_positions()) {
+            if (const at::Tensor small = given(position); small.defined()) {
+                step.arguments[position] = c10::IValue();
+                if (*offset >= 0) step.copies.push_back({position, *offset, {c10::DimVector(small.sizes()), small.scalar_type()}});
+            }
+            ++offset;
+        }
+        return step;
+    }
+
+    enum Kind { BATCH, GROUP, LAYER };  // as in chain/problem.py
+    static constexpr double NEGLIGIBLE = 1e-30;
+};
+
+}  // namespace autotuned

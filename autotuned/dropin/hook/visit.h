@@ -1,0 +1,131 @@
+// One call of an operator that fusion has taken, and how it runs when it is not deferred.
+#pragma once
+
+#include "watched.h"
+
+namespace autotuned {
+
+// The counts of elements that norms have had. Only such results are watched, and none before the first norm.
+class NormSizes {
+public:
+    static inline std::atomic<bool> any = false;
+
+    static void add(int64_t count) { word(count) |= bit(count), any = true; }
+    static bool has(int64_t count) { return word(count).load(std::memory_order_relaxed) & bit(count); }
+
+private:
+    static inline std::atomic<uint64_t> words_[1024];
+    static std::atomic<uint64_t>& word(int64_t count) { return words_[mixed(0, count) >> 54]; }
+    static uint64_t bit(int64_t count) { return uint64_t(1) << (mixed(0, count) >> 48 & 63); }
+};
+
+class Visit : Trust {
+public:
+    const Operation& operation;
+    uint64_t history = 0;  // of the calls before this one
+    bool has_watched = false;
+
+    template <class... Args>
+    explicit Visit(const Operation& operation, const Args&... args) : operation(operation) {
+        (add(args), ...), remember();
+    }
+
+    bool may_join() const {
+        return operation.role >= Role::COPIES && (has_watched || operation.is_norm()) && is_on_default_ && is_plain(*first_);
+    }
+
+    // Before PyTorch's kernel, or ours, runs. The chain that the call belongs to accounts for the `expected` cells.
+    void prepare(std::initializer_list<Cell*> expected = {}) {
+        if (!has_watched || !is_on_default_ || operation.role == Role::SHARES) return;
+        Lock lock;
+        for (const at::Tensor* tensor : tensors_) {
+            Cell& cell = *cell_of(*tensor);
+            if (operation.role != Role::VIEWS && operation.role != Role::ALLOCATES) {
+                if (!std::ranges::count(expected, &cell)) cell.note_stranger();
+                cell.fill();
+            }
+            cells.push_back(&cell);
+        }
+        if (Cell* written = operation.in_place ? cell_of(*first_) : nullptr) written->before_write();
+        for (const at::Tensor* tensor : tensors_) aliases_.push_back(storage_of(*tensor).use_count());
+    }
+
+    // For each of its results.
+    void finish(at::Tensor& result) {
+        if (operation.role == Role::VIEWS) {
+            bool is_alias = !cells.empty() && storage_of(result).is_alias_of(storage_of(*first_));
+            if (is_alias) rewrap(result, Watched::of(*first_)->cell), ++aliases_[0];
+        } else if (!operation.in_place && result.defined() && is_whole(result) && NormSizes::has(result.numel()) &&
+                   !Watched::of(result) && result.device() == first_->device() && is_on_default_stream(result.device())) {
+            watch(result);
+        }
+    }
+    template <class... Results>
+    void finish(std::tuple<Results...>& results) {
+        std::apply([&](auto&... each) { (finish(each), ...); }, results);
+    }
+    void finish(bool) {}
+
+    // A kernel that another library registered may have kept an alias after all.
+    void check_aliases() {
+        for (size_t i = 0; i < cells.size(); ++i)
+            if (storage_of(*tensors_[i]).use_count() > aliases_[i]) cells[i]->expose(Cell::EXPOSED_FOR_GOOD);
+    }
+
+    // The arguments on the stack give way to the results.
+    void run(Lock& lock, c10::DispatchKeySet keys, c10::Stack& stack, std::initializer_list<Cell*> expected = {}) {
+        prepare(expected);
+        lock.without([&] { operation.next.callBoxed(operation.aten, keys, &stack); });
+        for (c10::IValue& result : stack)
+            if (result.isTensor()) finish(result.toTensor());
+        check_aliases();
+    }
+
+    void expose_all() const {
+        for (const at::Tensor* tensor : tensors_) Watched::of(*tensor)->ask(Cell::EXPOSED_FOR_GOOD);
+    }
+
+    static Visit& current() { return *static_cast<Visit*>(Trust::current); }
+
+private:
+    const at::Tensor* first_ = nullptr;
+    c10::SmallVector<const at::Tensor*, 4> tensors_;  // those that are watched
+    c10::SmallVector<size_t, 4> aliases_;
+    bool is_on_default_ = true;
+
+    void remember() {
+        if (operation.role == Role::VIEWS || !first_ || !is_plain(*first_)) return;
+        if (operation.is_norm()) NormSizes::add(first_->numel());
+        static thread_local uint64_t calls = 0;  // each of the last few has shifted its bits in
+        history = calls;
+        if (NormSizes::has(first_->numel())) calls = calls << 11 ^ mixed(operation.place, first_->numel()) >> 53;
+    }
+
+    template <class Other>
+    void add(const Other&) {}
+
+    void add(const at::ITensorListRef& list) {
+        for (const at::Tensor& tensor : list) add(tensor);
+    }
+
+    // Optional tensors are small ones, which are exposed like those of any other operator.
+    void add(const at::Tensor& tensor) {
+        if (!first_ && tensor.defined()) first_ = &tensor;
+        if (const Cell* cell = cell_of(tensor); !cell || cell->is_settled()) return;
+        tensors_.push_back(&tensor), has_watched = true;
+        is_on_default_ &= is_on_default_stream(tensor.device());
+    }
+};
+
+// What the kernel that has just run says about its site. `like` is the operand that its first result must resemble.
+inline bool learn(Site& site, const c10::Stack& results, const at::Tensor& like, at::ScalarType dtype) {
+    const at::Tensor& first = results[0].toTensor();
+    site.is_unsuitable = !first.defined() || !are_aligned(first, like) || first.scalar_type() != dtype;
+    site.results.resize(results.size());
+    for (size_t i = 0; i < results.size(); ++i)
+        if (results[i].isTensor() && results[i].toTensor().defined())
+            site.results[i] = {c10::DimVector(results[i].toTensor().sizes()), results[i].toTensor().scalar_type()};
+    return !site.is_unsuitable && guarded(first);
+}
+
+}  // namespace autotuned

@@ -1,0 +1,60 @@
+"""Programs that do anything at all to the tensors of a fused chain get what they get from PyTorch alone."""
+
+import copy
+import os
+
+import pytest
+import torch
+
+from tests.fusion.programs import KINDS, MODES, Meddler, Program
+from tests.support.fusion import distance, fused_calls, fused_count, fusing
+
+ROUNDS = int(os.environ.get("ROUNDS", 12))
+LEARNING_STEPS = 6
+
+
+def outcome(program, mode, seed=None):
+    """A copy takes the step, since the meddler may change parameters."""
+    meddler = Meddler(seed, 0.12 * (seed is not None))
+    try:
+        return copy.deepcopy(program).step(mode, meddler), meddler.actions
+    except RuntimeError as error:
+        if "inplace" not in str(error).lower():
+            raise
+        return [], meddler.actions
+
+
+def assert_same(got, wanted, kind, note):
+    assert len(got) == len(wanted), note
+    for number, (ours, theirs) in enumerate(zip(got, wanted, strict=True)):
+        assert (ours is None) == (theirs is None), (number, note)
+        if ours is not None:
+            assert (ours.shape, ours.stride(), ours.dtype) == (theirs.shape, theirs.stride(), theirs.dtype), note
+            assert distance(ours, theirs) < (2e-3 if kind.dtype == torch.float32 else 6e-2), (number, note)
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_an_undisturbed_program_has_all_its_chains_fused(name, monkeypatch):
+    program = Program(KINDS[name], 0)
+    wanted = outcome(program, "train")[0]
+    with fusing(monkeypatch):
+        for _ in range(2 * LEARNING_STEPS):
+            before = fused_count()
+            assert_same(outcome(program, "train")[0], wanted, KINDS[name], name)
+        # The last block of "skip" has one gradient and no activation, so there is nothing to fuse.
+        assert fused_count() - before == 6 - (name == "skip"), fused_calls()
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_meddling_programs_get_pytorchs_results(name, rng, monkeypatch):
+    cases = [(Program(KINDS[name], seed), MODES[rng.integers(len(MODES))], seed) for seed in range(ROUNDS)]
+    wanted, disturbed_while_fused = [outcome(*case) for case in cases], 0
+    with fusing(monkeypatch):
+        for (program, mode, seed), (theirs, actions) in zip(cases, wanted, strict=True):
+            # Each size is new to the hook, which has grown wary of the places that misled it.
+            for _ in range(LEARNING_STEPS):
+                outcome(program, mode)
+            before = fused_count()
+            assert_same(outcome(program, mode, seed)[0], theirs, KINDS[name], (mode, seed, actions))
+            disturbed_while_fused += bool(actions) and fused_count() > before
+    assert disturbed_while_fused >= ROUNDS // 3

@@ -1,0 +1,50 @@
+"""The real hook, fusing chains of any size from the start. Without a GPU, it does so on the CPU with emulated kernels."""
+
+import contextlib
+import ctypes
+import types
+
+import torch
+
+from autotuned.dropin import install
+from autotuned.dropin.platform import GPU
+from autotuned.dropin.translation import links_of
+from autotuned.operators.registry import OPERATORS
+from autotuned.runtime.process import process
+from tests.support.dropin import unsearched_kernels_of_ours
+from tests.support.light import light_operators
+
+
+@contextlib.contextmanager
+def fusing(monkeypatch):
+    """PyTorch's kernels run all else, so any difference from stock is fusion's."""
+    links = links_of([kernel.aten for kernel in install.kernels_of(OPERATORS.values(), [GPU])])
+    with monkeypatch.context() as patch, light_operators(monkeypatch, "aten::chain"):
+        patch.setattr("autotuned.dropin.hook.bridge.links_of", lambda _: links)
+        with unsearched_kernels_of_ours(monkeypatch):
+            yield
+
+
+def fused_calls():
+    """By chain, as text."""
+    states = [state for state in process().problems.all() if state.running and state.running.run]
+    return {str(state.subject): state.calls for state in states if state.subject.key.group == "aten::chain"}
+
+
+def fused_count():
+    return sum(fused_calls().values())
+
+
+def through_pointer(tensor):
+    """The tensor's memory, as a library that was given its bare address has it."""
+    address, nbytes = tensor.data_ptr(), tensor.nbytes
+    if tensor.is_cuda:
+        interface = {"data": (address, False), "shape": (nbytes,), "typestr": "|u1", "version": 2}
+        memory = torch.as_tensor(types.SimpleNamespace(__cuda_array_interface__=interface), device=tensor.device)
+    else:
+        memory = torch.frombuffer((ctypes.c_char * nbytes).from_address(address), dtype=torch.uint8)
+    return memory.view(tensor.dtype)
+
+
+def distance(got, wanted):
+    return float((got.double() - wanted.double()).norm() / (wanted.double().norm() + 0.5))  # some gradients cancel to 0
