@@ -3,14 +3,17 @@
     python -m tools.bench_jobs [JOB]... [--mode warm] [--mode compile] [--results DIR]
 
 Each process first trains alone, from its first step. Then they take turns on the card, on the same data.
-Every job starts on an empty store. The modes are:
+Every job starts on an empty store, or on a --snapshot. With --together, that many jobs compile side by side before
+any of them is timed. The modes are:
 
 \b
 stock      PyTorch's defaults
 cold       the drop-in, on the empty store
 warm       the drop-in, on the store that `cold` left, and with no code cached by the driver
+unfused    the drop-in with AUTOTUNED_FUSE=0, on that store
 benchmark  cudnn.benchmark on
-compile    torch.compile
+compile    torch.compile, on an empty cache
+both       torch.compile on another, and the drop-in
 """
 
 import contextlib
@@ -21,6 +24,7 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 from collections.abc import Sequence
 from concurrent.futures import Future, ProcessPoolExecutor
 from pathlib import Path
@@ -30,20 +34,21 @@ import click
 
 from tools.jobs import JOBS, VARYING
 from tools.scratch_store import scratch_store
-from tools.trainer import Trainer
+from tools.trainer import COMPILED, OURS, Trainer
 
 Row = dict[str, Any]
 _LEAST_TURNS, _MOST_TURNS, _TURN_S = 7, 21, 0.25
 _STEADY = 1.02  # between the quartiles of the gains, below which no more turns are needed
 _MOST_TUNING_S = 150.0
 _SMOOTHED_STEPS = 3
+_FURTHER_MODES = ["warm", "unfused", "benchmark", *COMPILED]
 
 _trainer: Trainer
 
 
-def _start(store: str, *arguments: Any) -> None:
+def _start(environment: dict[str, str], *arguments: Any) -> None:
     global _trainer
-    os.environ["AUTOTUNED_DIR"] = store
+    os.environ.update(environment)
     _trainer = Trainer(*arguments)
 
 
@@ -54,28 +59,31 @@ def _call(method: str, *arguments: Any) -> Any:
 class _Remote(ProcessPoolExecutor):
     """A Trainer in another process."""
 
-    def __init__(self, *arguments: Any) -> None:
+    def __init__(self, environment: dict[str, str], *arguments: Any) -> None:
         context = multiprocessing.get_context("forkserver")
         # Importing these takes longer than most jobs' measurements.
         context.set_forkserver_preload(["tools.trainer", "torch._dynamo", "timm", "transformers.modeling_utils"])
         super().__init__(1, context)
-        self.started: Future[None] = self.submit(_start, os.environ["AUTOTUNED_DIR"], *arguments)
+        self.started: Future[None] = self.submit(_start, environment, *arguments)
 
     def __call__(self, method: str, *arguments: Any) -> Any:
         return self.submit(_call, method, *arguments).result()
 
 
-def _measure(name: str, trainers: dict[str, _Remote], varying_steps: int) -> dict[str, Row]:
+def _measure(
+    name: str, trainers: dict[str, _Remote], compiled_s: dict[str, float], varying_steps: int
+) -> dict[str, Row]:
     rows: dict[str, Row] = {}
     for trainer in trainers.values():
         trainer.started.result()
     for mode, trainer in trainers.items():
         if name in VARYING:
             rows[mode] = {"first_steps_s": trainer("first_steps", varying_steps)}
-        elif mode in ("cold", "warm"):
+        elif mode in OURS:
             rows[mode] = {"first_steps_s": trainer("steps_until_tuned", _MOST_TUNING_S)}
         else:
             rows[mode] = {"first_steps_s": trainer("first_steps", 4)}
+        rows[mode]["first_steps_s"][:0] = [compiled_s[mode]] if mode in compiled_s else []
     steps = max(2, round(_TURN_S / rows["stock"]["first_steps_s"][-1]))
     # Each turn goes on to new data, so that a job whose shapes vary goes on meeting new ones.
     turns: list[dict[str, float]] = []
@@ -85,7 +93,7 @@ def _measure(name: str, trainers: dict[str, _Remote], varying_steps: int) -> dic
     for mode, trainer in trainers.items():
         gains = _gains(turns, mode)
         rows[mode] |= {"ms": 1e3 * statistics.median(turn[mode] for turn in turns) / steps, "gains": gains}
-        rows[mode] |= trainer("tuning") if mode in ("cold", "warm") else {}
+        rows[mode] |= trainer("tuning") if mode in OURS else {}
     for mode, trainer in trainers.items():
         rows[mode] |= trainer("profile", varying_steps)
     return rows
@@ -126,27 +134,53 @@ def _report(name: str, rows: dict[str, Row]) -> None:
 
 @click.command(help=__doc__)
 @click.argument("names", nargs=-1, type=click.Choice(list(JOBS)), metavar="[JOB]...")
-@click.option("--mode", "modes", multiple=True, type=click.Choice(["warm", "benchmark", "compile"]), help="One more.")
+@click.option("--mode", "modes", multiple=True, type=click.Choice(_FURTHER_MODES), help="One more.")
 @click.option("--results", type=click.Path(path_type=Path), help="A directory that keeps all figures and the stores.")
+@click.option("--snapshot", type=click.Path(exists=True), help="Records that need no search.")
+@click.option("--together", default=1, type=click.IntRange(1), help="How many jobs compile side by side.")
 @click.option("--varying-steps", default=300, help="How many first steps a job with varying shapes takes.")
 @click.option("--device", default="cuda", type=click.Choice(["cuda", "cpu"]))
 @click.option("--shrink", default=1, help="Divide each batch by this.")
-def main(
-    names: Sequence[str], modes: Sequence[str], results: Path | None, varying_steps: int, device: str, shrink: int
-) -> None:
+def main(names: Sequence[str], together: int, **options: Any) -> None:
     subprocess.run([sys.executable, "-m", "autotuned", "doctor", "--build"], capture_output=True)
     click.echo(
         f"{'job':16}{'mode':10}{'step ms':>8}{'GPU ms':>8}{'gain (quartiles)':>19}{'GiB':>6}{'first s':>8} longest"
     )
-    card = ""
-    for name in names or JOBS:
-        with scratch_store(results and results / name) as folder, contextlib.ExitStack() as stack:
-            every_mode = "stock", "cold", *modes
-            trainers = {mode: stack.enter_context(_Remote(name, mode, device, shrink)) for mode in every_mode}
-            rows, card = _measure(name, trainers, varying_steps), trainers["stock"]("card")
-            (folder / "figures.json").write_text(json.dumps(rows))
+    names = names or list(JOBS)
+    cards = [_run_together(names[first : first + together], **options) for first in range(0, len(names), together)]
+    click.echo(cards[0])
+
+
+def _run_together(
+    names: Sequence[str],
+    modes: Sequence[str],
+    results: Path | None,
+    snapshot: str | None,
+    varying_steps: int,
+    device: str,
+    shrink: int,
+) -> str:
+    with contextlib.ExitStack() as stack:
+        folders = {name: stack.enter_context(scratch_store(results and results / name)) for name in names}
+
+        def remote(name: str, mode: str) -> _Remote:
+            caches = stack.enter_context(tempfile.TemporaryDirectory())
+            environment = {"AUTOTUNED_DIR": str(folders[name] / "store"), "AUTOTUNED_SNAPSHOT": snapshot or ""}
+            environment |= {"TORCHINDUCTOR_CACHE_DIR": caches, "TRITON_CACHE_DIR": f"{caches}/triton"}
+            return stack.enter_context(_Remote(environment, name, mode, device, shrink))
+
+        compilers = {(name, mode): remote(name, mode) for name in names for mode in modes if mode in COMPILED}
+        steps = {key: trainer.submit(_call, "compile") for key, trainer in compilers.items()}
+        compiled_s = {key: step.result() for key, step in steps.items()}
+        for name in names:
+            trainers = {mode: compilers.get((name, mode)) or remote(name, mode) for mode in ("stock", "cold", *modes)}
+            seconds = {mode: compiled_s[name, mode] for mode in modes if mode in COMPILED}
+            rows, card = _measure(name, trainers, seconds, varying_steps), trainers["stock"]("card")
+            (folders[name] / "figures.json").write_text(json.dumps(rows))
             _report(name, rows)
-    click.echo(card)
+            for trainer in trainers.values():
+                trainer.shutdown()
+    return str(card)
 
 
 if __name__ == "__main__":

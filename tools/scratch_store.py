@@ -23,4 +23,5 @@ def scratch_store(kept: Path | None = None) -> Iterator[Path]:
         finally:
             if started := sys.modules.get("autotuned.runtime.process"):
                 started.shut_down()
-            subprocess.run([sys.executable, "-m", "autotuned.daemon", "stop"], capture_output=True)
+            environment = os.environ | {"AUTOTUNED_DIR": str(directory / "store")}
+            subprocess.run([sys.executable, "-m", "autotuned.daemon", "stop"], capture_output=True, env=environment)

@@ -9,6 +9,7 @@ import torch
 from tools.jobs import JOBS
 
 _QUIET_STEPS = 8
+OURS, COMPILED = ("cold", "warm", "unfused", "both"), ("compile", "both")
 
 
 class Trainer:
@@ -16,7 +17,8 @@ class Trainer:
         """No figure includes this: the device's context, the model and its data."""
         os.environ["CUDA_CACHE_DISABLE"] = str(int(mode == "warm"))  # as on a node that has never run the job
         torch.backends.cudnn.benchmark = mode == "benchmark"
-        if mode in ("cold", "warm"):
+        os.environ["AUTOTUNED_FUSE"] = str(int(mode != "unfused"))
+        if mode in OURS:
             import autotuned.torch
 
             autotuned.torch.enable()  # as FLAGS_use_autotune=1 does at `import torch`
@@ -24,7 +26,7 @@ class Trainer:
         with torch.device(device):
             self._job = JOBS[name](shrink)
         self._device, self.steps = device, 0
-        self._model = torch.compile(self._job.model) if mode == "compile" else self._job.model
+        self._model = torch.compile(self._job.model) if mode in COMPILED else self._job.model
         self._optimizer = torch.optim.AdamW(self._job.model.parameters(), lr=1e-5, fused=True)
 
     def card(self) -> str:
@@ -34,6 +36,13 @@ class Trainer:
     def first_steps(self, count: int) -> list[float]:
         """The seconds of each."""
         return [self.seconds(1) for _ in range(count)]
+
+    def compile(self) -> float:
+        """The seconds of the first step. Other processes get its memory back."""
+        seconds = self.seconds(1)
+        self._optimizer.zero_grad()
+        torch.cuda.empty_cache()
+        return seconds
 
     def steps_until_tuned(self, limit_s: float) -> list[float]:
         """The seconds of each step until the searches have stopped."""

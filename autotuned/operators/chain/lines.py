@@ -14,7 +14,7 @@ from autotuned.devices.cuda.tiled_family import TiledFamily
 from autotuned.operators.chain.links import longest_run, operands_of, source_of
 from autotuned.operators.chain.problem import ChainProblem
 
-_THREADS, _WARP, _BLOCKS_A_PROCESSOR, _SUMS_BYTES, _SLOPES_BYTES = 256, 32, 2, 12, 8  # as in lines.cu
+_THREADS, _WARP, _SUMS_BYTES, _SLOPES_BYTES = 256, 32, 12, 8  # as in lines.cu
 _LEAST_ITEMS = 4  # for a thread
 _FEW_ITEMS = 32  # a thread gets through these in about the time that two more launches take
 
@@ -72,8 +72,8 @@ class LinesFamily(TiledFamily[ChainProblem, _Tiling]):
             span = ceil_div(runs, ceil_div(runs, most))
             return plain._replace(tile_lines=plain.run * (span + span % 2 * (1 < span < runs)))  # whole sectors
 
-        for span, waves in ((32, 1), (8, 1), (32, 3)):
-            yield self._split(spanning(span), waves)
+        for span, blocks in ((32, 2), (32, 3), (32, 6), (8, 2), (8, 3)):
+            yield self._split(spanning(span), blocks)
         yield from filter(self._is_worth_one_launch, map(spanning, (4, 2)))
 
     def _along_planes(self, plain: _Tiling) -> Iterator[_Tiling]:
@@ -81,12 +81,13 @@ class LinesFamily(TiledFamily[ChainProblem, _Tiling]):
             threads = 1 << (ceil_div(plain.items, items_a_thread) - 1).bit_length()
             return plain._replace(tile_lines=_THREADS // min(max(threads, 4), _THREADS))
 
-        for items_a_thread, waves in ((16, 4), (16, 1), (8, 12)):
-            yield self._split(sharing(items_a_thread), waves)
+        for items_a_thread, blocks in ((16, 6), (16, 2), (16, 3), (8, 24)):
+            yield self._split(sharing(items_a_thread), blocks)
         yield from filter(self._is_worth_one_launch, [sharing(_LEAST_ITEMS)])
 
-    def _split(self, tiling: _Tiling, waves: int) -> _Tiling:
-        blocks = waves * _BLOCKS_A_PROCESSOR * self._device.processors
+    def _split(self, tiling: _Tiling, blocks_a_processor: int) -> _Tiling:
+        """Two or three blocks run on a multiprocessor at once, by the chain's registers."""
+        blocks = blocks_a_processor * self._device.processors
         most = tiling.items // (tiling.line_threads * _LEAST_ITEMS)
         return tiling._replace(parts=max(1, min(blocks // tiling.tiles, most)))
 
