@@ -84,6 +84,7 @@ class Problem(ABC):
     """A computation as the user posed it. Its fields are public; its methods are not."""
 
     group: ClassVar[str]
+    compile_s: ClassVar[float] = 0.0  # that its search waits for code which serves no other problem
 
     @property
     def computation(self) -> Computation:

@@ -115,6 +115,7 @@ def install(operators: Collection[Operator]) -> None:
                     Registration(kernel.number, kernel.operator, kernel.platform, kernel.aten, _entry_point(kernel))
                 )
                 undo.callback(registrations[-1].remove)
+                undo.enter_context(kernel.aten.companion())
         HOOK.adopt(registrations, hook_build(operators))
         undo.callback(HOOK.release)
         undo.callback(optimizer_steps.count_optimizer_steps(HOOK.between_steps).remove)

@@ -1,7 +1,6 @@
 """The part that each ATen operator plays in fusion. hook/operation.h reads it."""
 
 import enum
-from collections.abc import Mapping
 from typing import NamedTuple
 
 from autotuned.dropin.platform import overload_of
@@ -19,8 +18,9 @@ class Role(enum.IntEnum):
     ADDS = 6
     ACTIVATES = 7
     GATES = 8  # an activation's backward pass
-    NORM = 9
-    NORM_GRADIENT = 10
+    CONVOLVES = 9
+    NORM = 10
+    NORM_GRADIENT = 11
 
 
 # A norm's arguments, by the names that its schemas give them.
@@ -46,6 +46,3 @@ class Link(NamedTuple):
     def words(self, operator: str) -> list[int]:
         given = [argument.name for argument in overload_of(operator)._schema.arguments]
         return [*self, *(next((given.index(name) for name in names if name in given), -1) for names in _ARGUMENTS)]
-
-
-Links = Mapping[str, Link]

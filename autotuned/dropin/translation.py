@@ -4,19 +4,20 @@ A translation is made once for each signature, and holds no tensor. Python follo
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import torch
 
 from autotuned.base.layout import Shape
 from autotuned.core.problem import Problem
-from autotuned.dropin.links import Link, Links, Role
+from autotuned.dropin.links import Link, Role
 
-# Not one of ATen's. The hook calls it to have a chain planned, with a tensor on the device and a description.
-PLANNER = "autotuned::plan_chain"
-_library = torch.library.Library("autotuned", "FRAGMENT")  # type: ignore[no-untyped-call]
-_library.define("plan_chain(Tensor token, int[] description) -> int")  # type: ignore[no-untyped-call]
-_library.impl(PLANNER, lambda token, description: 0, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
+# These are not ATen's. The hook calls them to have a chain planned, with a tensor on the device and a description.
+PLANNERS = CHAIN_PLANNER, CONV_PLANNER = "autotuned::plan_chain", "autotuned::plan_conv_chain"
+for _planner in PLANNERS:
+    torch.library.define(_planner, "(Tensor token, int[] description) -> int")
+    torch.library.impl(_planner, "default", lambda token, description: 0)
 
 
 class Declined(Exception):
@@ -57,8 +58,10 @@ class Choice(NamedTuple):
     unplanned: int  # for as long as the problem has no winner, and has not recurred enough to repay a search
 
 
-class Stages:
-    """The result of the planner's call. The hook launches the plan's stages itself, on tensors that Python never sees."""
+class Stages(NamedTuple):
+    """The result of a planner's call. The hook launches the plan's stages itself, on tensors that Python never sees."""
+
+    unless: Collection[str] = ()  # families whose victory shows that fusing gains nothing
 
 
 class Part(NamedTuple):
@@ -103,10 +106,11 @@ class AtenKernel(NamedTuple):
     # for their shapes and strides, which change from release to release, and sees no call that PyTorch refuses.
     probes: bool = False
     is_choice: bool = False  # its result is a Choice, which depends on more than a stored signature can tell
-    links: Links = {}  # only the planner has them
+    links: Mapping[str, Link] = {}  # only the planners have them
+    companion: Callable[[], AbstractContextManager[Any]] = nullcontext  # lasts for as long as the kernel is installed
 
 
-def links_of(kernels: Collection[AtenKernel]) -> Links:
+def links_of(kernels: Collection[AtenKernel]) -> dict[str, Link]:
     """Our own operators leave no pointer behind. Without a planner, fusion takes nothing."""
     links = {name: link for kernel in kernels for name, link in kernel.links.items()}
     readers = {kernel.name: Link(Role.READS) for kernel in kernels if not (kernel.links or kernel.is_choice)}

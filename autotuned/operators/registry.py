@@ -24,6 +24,7 @@ _FOLDERS = (
     "log_softmax",
     "attention",
     "chain",
+    "conv_chain",
 )
 _DESCRIPTORS: list[Operator] = [import_module(f"autotuned.operators.{folder}").OPERATOR for folder in _FOLDERS]
 OPERATORS = {operator.group: operator for operator in _DESCRIPTORS}

@@ -34,7 +34,7 @@ def prospect(problem: Problem, device: Device, recurrence: Recurrence, job_s: fl
     if device.name != "cpu":
         call_s = max(call_s, problem.nbytes / _GPU_BYTES_A_SECOND, problem.flops / _GPU_FLOPS_A_SECOND)
         fixed_s, calls = _GPU_SEARCH
-    cost_s, gain_s = fixed_s + calls * call_s, _USUAL_GAIN * call_s
+    cost_s, gain_s = fixed_s + problem.compile_s + calls * call_s, _USUAL_GAIN * call_s
     if recurrence.rate * HORIZON_S * gain_s >= cost_s:
         return Prospect(True, True, recurrence.rate * call_s)
     return Prospect(recurrence.calls * gain_s >= cost_s, False, recurrence.calls * call_s / job_s)

@@ -8,12 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from tests.support.fusion import through_pointer
-from tests.support.light import DEVICE
+from tests.support.light import DEVICE, HAS_GPU
 
 CHANNELS = 8
 
@@ -25,6 +24,7 @@ class Kind(NamedTuple):
     adds: str = ""  # "into" the norm's result, "onto" the residual, or "new"
     casts: bool = False  # to float32 and back, as autocast does
     channels_last: bool = False
+    convolves: bool = False
 
 
 class GroupNorm(nn.GroupNorm):
@@ -53,6 +53,9 @@ KINDS = {
     "group": Kind(GroupNorm, nn.SiLU(), torch.bfloat16, casts=True),
     "layer": Kind(LayerNorm, nn.GELU(), torch.bfloat16, casts=True, channels_last=True),
     "skip": Kind(nn.BatchNorm2d, nn.Identity(), adds="new"),
+    "conv": Kind(nn.BatchNorm2d, nn.ReLU(inplace=True), adds="into", channels_last=True, convolves=True),
+    # The hook can't launch oneDNN's leaky ReLU.
+    "conv_bias": Kind(nn.BatchNorm2d, nn.LeakyReLU(0.1) if HAS_GPU else nn.ReLU(), convolves=True),
 }
 
 
@@ -133,13 +136,13 @@ class Meddler:
         if action == "write":
             self.pick(WRITES)(tensor)
         elif action == "write later":
-            self.later.append(
-                lambda alias=self.pick([through_pointer, torch.detach])(tensor): alias.data.neg_() is tensor
-            )
+            alias = self.pick([through_pointer, torch.detach])(tensor)
+            self.later.append(lambda: alias.data.neg_() is tensor)  # a bare pointer would not keep it alive
         elif action == "read":
             self.log.append(self.pick(READS)(tensor).clone())
         else:
-            self.later.append(lambda read=self.pick(READS): self.log.append(read(tensor).clone()))
+            read = self.pick(READS)
+            self.later.append(lambda: self.log.append(read(tensor).clone()))
 
     def attach(self, tensor):
         self.actions.append(action := self.pick(["retain", "hook", "hook", "replace", "after"]))
@@ -175,11 +178,16 @@ class Block(nn.Module):
         self.kind, self.norm = kind, kind.norm(CHANNELS)
         self.register_buffer("gain", torch.randn(CHANNELS, 1, 1, dtype=kind.dtype))
         nn.init.normal_(self.norm.weight, 1, 0.3), nn.init.normal_(self.norm.bias, 0, 0.5)
+        if kind.convolves:
+            layout = torch.channels_last if kind.channels_last else torch.contiguous_format
+            self.conv = nn.Conv2d(CHANNELS, CHANNELS, 3, padding=1, bias=not kind.adds).to(memory_format=layout)
+            nn.init.normal_(self.norm.running_mean, 0, 0.5), nn.init.uniform_(self.norm.running_var, 0.5, 2)
 
     def forward(self, given, show):
         kind = self.kind
         half, x = given * 0.5 if kind.adds == "onto" else None, show(given * self.gain, given)
         x = show(x.float(), x) if kind.casts else x
+        x = show(self.conv(x), x, self.conv.weight, self.conv.bias) if kind.convolves else x
         y = show(self.norm(x), x, self.norm.weight, self.norm.bias, getattr(self.norm, "running_mean", None))
         if kind.adds:
             y = y.add_(given) if kind.adds == "into" else half.add_(y) if kind.adds == "onto" else given + y

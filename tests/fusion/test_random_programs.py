@@ -30,10 +30,25 @@ def assert_same(got, wanted, kind, note):
         assert (ours is None) == (theirs is None), (number, note)
         if ours is not None:
             assert (ours.shape, ours.stride(), ours.dtype) == (theirs.shape, theirs.stride(), theirs.dtype), note
-            assert distance(ours, theirs) < (2e-3 if kind.dtype == torch.float32 else 6e-2), (number, note)
+            assert distance(ours, theirs) < (2e-3 if kind.dtype == torch.float32 else 6e-2) * (1 + kind.convolves), (
+                number,
+                note,
+            )
 
 
-@pytest.mark.parametrize("name", KINDS)
+@pytest.mark.parametrize("name", [name for name, kind in KINDS.items() if kind.convolves])
+def test_in_inference_a_convolution_takes_in_its_chain(name, monkeypatch):
+    program = Program(KINDS[name], 0)
+    wanted = outcome(program, "infer")[0]
+    with fusing(monkeypatch):
+        for _ in range(2 * LEARNING_STEPS):
+            before = fused_calls()
+            assert_same(outcome(program, "infer")[0], wanted, KINDS[name], name)
+        ((chain, calls),) = fused_calls().items() - before.items()
+        assert (chain[:21], calls - before[chain]) == ("chain conv+batch_norm", 3)
+
+
+@pytest.mark.parametrize("name", [name for name, kind in KINDS.items() if not kind.convolves])
 def test_an_undisturbed_program_has_all_its_chains_fused(name, monkeypatch):
     program = Program(KINDS[name], 0)
     wanted = outcome(program, "train")[0]
@@ -47,7 +62,8 @@ def test_an_undisturbed_program_has_all_its_chains_fused(name, monkeypatch):
 
 @pytest.mark.parametrize("name", KINDS)
 def test_meddling_programs_get_pytorchs_results(name, rng, monkeypatch):
-    cases = [(Program(KINDS[name], seed), MODES[rng.integers(len(MODES))], seed) for seed in range(ROUNDS)]
+    modes = ["infer"] if KINDS[name].convolves else MODES
+    cases = [(Program(KINDS[name], seed), modes[rng.integers(len(modes))], seed) for seed in range(ROUNDS)]
     wanted, disturbed_while_fused = [outcome(*case) for case in cases], 0
     with fusing(monkeypatch):
         for (program, mode, seed), (theirs, actions) in zip(cases, wanted, strict=True):

@@ -1,4 +1,4 @@
-"""The real hook, fusing chains of any size from the start. Without a GPU, it does so on the CPU with emulated kernels."""
+"""The real hook, fusing chains of any size from the start. Without a GPU, our kernels are emulated on the CPU."""
 
 import contextlib
 import ctypes
@@ -14,13 +14,16 @@ from autotuned.runtime.process import process
 from tests.support.dropin import unsearched_kernels_of_ours
 from tests.support.light import light_operators
 
+GROUPS = ("aten::chain", "aten::conv_chain")
+
 
 @contextlib.contextmanager
 def fusing(monkeypatch):
     """PyTorch's kernels run all else, so any difference from stock is fusion's."""
     links = links_of([kernel.aten for kernel in install.kernels_of(OPERATORS.values(), [GPU])])
-    with monkeypatch.context() as patch, light_operators(monkeypatch, "aten::chain"):
+    with monkeypatch.context() as patch, light_operators(monkeypatch, *GROUPS):
         patch.setattr("autotuned.dropin.hook.bridge.links_of", lambda _: links)
+        patch.setattr("autotuned.operators.conv_chain.aten._NO_GAIN", ())  # the first candidate may make two passes
         with unsearched_kernels_of_ours(monkeypatch):
             yield
 
@@ -28,7 +31,7 @@ def fusing(monkeypatch):
 def fused_calls():
     """By chain, as text."""
     states = [state for state in process().problems.all() if state.running and state.running.run]
-    return {str(state.subject): state.calls for state in states if state.subject.key.group == "aten::chain"}
+    return {str(state.subject): state.calls for state in states if state.subject.key.group in GROUPS}
 
 
 def fused_count():

@@ -19,10 +19,10 @@ from autotuned.base.errors import Error
 from autotuned.dropin import optimizer_steps
 from autotuned.dropin.hook.build import Build
 from autotuned.dropin.hook.program import Program
-from autotuned.dropin.platform import GPU, PLATFORMS, Platform
+from autotuned.dropin.platform import GPU, PLATFORMS
 from autotuned.dropin.registration import Registration
 from autotuned.dropin.route import CallRoute, StandIn
-from autotuned.dropin.translation import Light, links_of
+from autotuned.dropin.translation import PLANNERS, Light, links_of
 from autotuned.runtime.process import SIGHTINGS, TABLE, Process, process
 from autotuned.runtime.subject import LARGE_BYTES
 
@@ -34,7 +34,7 @@ _MOST_BUILD_S = 120.0  # a build that takes longer is getting too little of the 
 _FUNCTIONS = {
     "set_up": 1, "hold": 1, "take_over": 1, "release": 0, "count_into": 2, "current_sighting": 0,
     "current_arguments": 0, "current_words": 0, "current_length": 0, "wants_stand_in": 1,
-    "swap_current": 1, "publish": 3, "dropped": 0, "link": 2,
+    "swap_current": 1, "publish": 3, "dropped": 0, "link": 3,
 }  # fmt: skip
 
 
@@ -156,7 +156,7 @@ class Hook:
         self._waiting, self._process = [other for other in self._waiting if other not in due], None
         for registration in filter(lambda registration: registration.is_on_top, due):
             aten = registration.aten
-            place = -1 if aten.links else self._build.operators.index(aten.name)
+            place = -1 - PLANNERS.index(aten.name) if aten.links else self._build.operators.index(aten.name)
             traits = registration.platform is GPU, aten.is_forward, bool(aten.is_wrong_for), aten.masked_parts
             words = array(
                 "q", [registration.number, place, *traits, bool(aten.stand_in), light, *(aten.light or Light())]
@@ -167,16 +167,16 @@ class Hook:
             if not aten.links:
                 self._library.take_over(registration.number)
         for planner in (registration for registration in due if registration.aten.links):
-            self._link(planner.platform)
+            self._link(planner)
         if started := process.if_made():
             self.follow(started)
 
-    def _link(self, platform: Platform) -> None:
+    def _link(self, planner: Registration) -> None:
         """Fusion's kernels go on top of all the others."""
-        links = links_of([each.aten for each in self._registrations if each.platform is platform])
+        links = links_of([each.aten for each in self._registrations if each.platform is planner.platform])
         for name, link in links.items() if settings.get("AUTOTUNED_FUSE") else ():
             words = array("q", link.words(name))
-            self._library.link(self._build.links.index(name), words.buffer_info()[0])
+            self._library.link(self._build.links.index(name), words.buffer_info()[0], planner.number)
 
 
 def _load(path: str) -> Any:

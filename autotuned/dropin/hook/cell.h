@@ -43,6 +43,11 @@ struct Lock {
     }
 };
 
+// Without asking for it.
+inline const c10::Storage& storage_of(const at::Tensor& tensor) {
+    return tensor.unsafeGetTensorImpl()->unsafe_storage();
+}
+
 // All deferring is on the default stream, which no graph can capture.
 inline bool is_on_default_stream(c10::Device device) {
     void* stream = nullptr;
@@ -57,6 +62,7 @@ struct Ahead {
     Arguments arguments;
     at::Tensor x;
     uint64_t x_value;
+    at::Tensor workspace;
 };
 
 // A call that has not run. If no chain absorbs it, it runs as it would have, on the values that it was given.
@@ -72,10 +78,12 @@ struct Step {
     c10::Stack arguments;  // its large tensors are aliases that only we hold
     at::Tensor kept;
     std::vector<Copy> copies;
+    c10::DimVector strides;  // of a convolution's result, which may come out otherwise under later settings
 };
 
 struct Cell {
     c10::weak_intrusive_ptr<c10::StorageImpl> storage;
+    const size_t nbytes;  // `resize_` may grow the storage, and so move its memory, without asking for it
     std::optional<Step> step;
     std::optional<Ahead> ahead;
     std::vector<std::weak_ptr<Cell>> readers;
@@ -91,7 +99,7 @@ struct Cell {
     static constexpr int HAS_STORAGE = 1, STORAGE = 2, EXPOSED_FOR_GOOD = 3;
     std::atomic<int> asked = 0;
 
-    explicit Cell(const c10::Storage& of) : storage(of.getWeakStorageImpl()) {}
+    explicit Cell(const c10::Storage& of) : storage(of.getWeakStorageImpl()), nbytes(of.nbytes()) {}
 
     static uint64_t next_value() {
         static std::atomic<uint64_t> count = 0;
@@ -111,17 +119,18 @@ struct Cell {
 
     // Runs all that still has to read it.
     void before_write() {
-        for (const auto& weak : std::exchange(readers, {}))
-            if (auto reader = weak.lock(); reader && reader->step) {
-                auto again = c10::make_scope_exit([&] { if (reader->step) readers.push_back(reader); });
-                reader->note_stranger(), reader->fill();
-            }
+        for (const auto& reader : pending_readers()) reader->note_stranger(), reader->fill();
+        readers.clear();  // only now, since a fill may throw
         lineage = {}, prefix = {}, value = next_value();
     }
 
-    bool has_readers() {
-        std::erase_if(readers, [](const auto& weak) { auto reader = weak.lock(); return !reader || !reader->step; });
-        return !readers.empty();
+    // Also forgets the others.
+    c10::SmallVector<std::shared_ptr<Cell>, 2> pending_readers() {
+        c10::SmallVector<std::shared_ptr<Cell>, 2> pending;
+        for (const auto& weak : readers)
+            if (auto reader = weak.lock(); reader && reader->step) pending.push_back(std::move(reader));
+        readers.assign(pending.begin(), pending.end());
+        return pending;
     }
 
     // The stranger may use it on any stream, after any event. Only waiting for our work covers all of those.
@@ -130,7 +139,7 @@ struct Cell {
         auto held = storage.lock();
         // A node of the backward pass keeps to its current stream, and the engine records an event after it.
         bool is_in_order = held && in_backward() && !PyGILState_Check() && is_on_default_stream(held->device());
-        bool has_work = step || has_readers();
+        bool has_work = step || !pending_readers().empty();
         note_stranger(), fill(), before_write();
         asked = is_in_order && how == asked + 1 ? how : EXPOSED_FOR_GOOD;
         if (!held || !is_late || (is_in_order && !has_work)) return;
@@ -144,8 +153,8 @@ struct Cell {
     // Takes the memory of a tensor that holds this value, and that nothing else refers to.
     void adopt(const at::Tensor& result) {
         auto held = storage.lock();
-        c10::StorageImpl& from = *result.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl();
-        if (held && held->data()) bytes_of(c10::Storage(held), from.nbytes()).copy_(bytes_of(result.storage(), from.nbytes()));
+        c10::StorageImpl& from = *storage_of(result).unsafeGetStorageImpl();
+        if (held && held->data()) bytes_of(c10::Storage(held)).copy_(bytes_of(storage_of(result)));
         else if (held) held->set_data_ptr_noswap(from.set_data_ptr(at::DataPtr(nullptr, from.device())));
         step.reset(), ahead.reset();
     }
@@ -154,10 +163,11 @@ private:
     Tail::Stage stage() const { return lineage.tail.last(); }
 
     // `resize_` gives a storage memory without asking for it.
-    static at::Tensor bytes_of(c10::Storage storage, int64_t count) {
-        c10::DispatchKeySet keys = keys_of(storage.device());
-        at::Tensor bytes = at::detail::make_tensor<c10::TensorImpl>(std::move(storage), keys, caffe2::TypeMeta::Make<uint8_t>());
-        bytes.unsafeGetTensorImpl()->set_sizes_contiguous({count});
+    at::Tensor bytes_of(c10::Storage memory) const {
+        const c10::DispatchKeySet keys = keys_of(memory.device());
+        const auto dtype = caffe2::TypeMeta::Make<uint8_t>();
+        at::Tensor bytes = at::detail::make_tensor<c10::TensorImpl>(std::move(memory), keys, dtype);
+        bytes.unsafeGetTensorImpl()->set_sizes_contiguous({int64_t(nbytes)});
         return bytes;
     }
 

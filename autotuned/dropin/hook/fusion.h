@@ -1,6 +1,7 @@
 // Fusion's kernel for each operator that it takes. It lies on top of the hook's own, or of PyTorch's.
 #pragma once
 
+#include "convolution.h"
 #include "links.h"
 #include "norms.h"
 
@@ -9,6 +10,7 @@ namespace autotuned {
 inline void join(const c10::OperatorHandle&, c10::DispatchKeySet keys, c10::Stack* stack) {
     Visit& visit = Visit::current();
     if (visit.operation.is_norm()) Norm(visit, keys, *stack).run();
+    else if (visit.operation.role == Role::CONVOLVES) Convolution(visit, keys, *stack).run();
     else Link(visit, keys, *stack).run();
 }
 

@@ -90,12 +90,13 @@ using namespace autotuned;
 EXPORT void autotuned_set_up(const Shared* given) { shared = *given; }
 
 EXPORT void autotuned_hold(const Traits* traits) {
-    const Operator described = traits->place < 0 ? Operator{"autotuned::plan_chain", ""} : operators[traits->place];
+    const int64_t planner = -1 - traits->place;
+    const Operator described = planner >= 0 ? Operator{PLANNER_NAMES[planner], ""} : operators[traits->place];
     Kernel* kernel =
         new Kernel{*traits, c10::Dispatcher::singleton().findSchemaOrThrow(described.name, described.overload)};
     kernel->python = kernel->registered(traits->is_light ? c10::DispatchKey::PrivateUse3 : kernel->key());
     kernels[traits->number] = kernel;
-    if (traits->place < 0) chain_kernel = kernel;
+    if (planner >= 0) planners[planner] = kernel;
 }
 
 EXPORT void autotuned_take_over(int64_t number) {
@@ -107,16 +108,17 @@ EXPORT void autotuned_take_over(int64_t number) {
 }
 
 // The guard of `tensor.data = other` replaces PyTorch's one kernel for all devices, and stays, as pending tensors may.
-EXPORT void autotuned_link(int64_t place, const Part* part) {
+EXPORT void autotuned_link(int64_t place, const Part* part, int64_t planner) {
     if (operations.contains(place)) return;
     Silence silence;
     c10::WarningUtils::WarningHandlerGuard guard(&silence);
     const Linked& described = links[place];
     const auto aten = c10::Dispatcher::singleton().findSchemaOrThrow(described.name, described.overload);
-    const c10::DispatchKey key = chain_kernel->key();
+    const c10::DispatchKey key = kernels[planner]->key();
     if (!aten.hasComputedKernelForDispatchKey(key)) return;
     operations[place] = new Operation{*part, place, false, aten, inside(aten.getComputedKernelForDispatchKey(key))};
-    described.take_over(*operations[place], part->role == Role::SHARES ? c10::DispatchKey::CompositeImplicitAutograd : key);
+    const bool is_guard = part->role == Role::SHARES;
+    described.take_over(*operations[place], is_guard ? c10::DispatchKey::CompositeImplicitAutograd : key);
 }
 
 EXPORT void autotuned_release() {

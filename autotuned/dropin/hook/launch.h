@@ -6,7 +6,10 @@
 
 namespace autotuned {
 
-inline const Kernel* chain_kernel = nullptr;  // Python's planner, which takes a device's token and a description
+// Python's, in the order of translation.py. Each takes a device's token and a description.
+enum Planner { CHAINS, CONVOLUTIONS };
+constexpr const char* PLANNER_NAMES[] = {"autotuned::plan_chain", "autotuned::plan_conv_chain"};
+inline const Kernel* planners[2] = {};
 
 // As program.py writes a route's results.
 struct ChainPlan {
@@ -25,15 +28,17 @@ struct ChainPlan {
 };
 
 // The route of a chain for which a kernel of ours has won. Until then this counts the calls, and wakes Python.
-inline std::shared_ptr<const Route> winning_route(const at::Tensor& token, at::IntArrayRef description, int64_t nbytes) {
-    const Kernel& kernel = *chain_kernel;
+inline std::shared_ptr<const Route> winning_route(Planner planner, const at::Tensor& token,
+                                                  at::IntArrayRef description, int64_t nbytes) {
+    const Kernel& kernel = *planners[planner];
     Call call(kernel.traits, false, token, description);
     call.nbytes = nbytes;
     Values values{call};
     const Verdict verdict(kernel, values);
     std::shared_ptr<const Route> route = verdict.route;
     if (verdict.action == Verdict::PYTHON) {
-        verdict.hand_over<int64_t, const at::Tensor&, at::IntArrayRef>(kernel, call, token.key_set(), token, description);
+        const c10::DispatchKeySet keys = token.key_set();
+        verdict.hand_over<int64_t, const at::Tensor&, at::IntArrayRef>(kernel, call, keys, token, description);
         route = Routes::instance().find(call);
     } else {
         verdict.finish(kernel, call);
@@ -49,11 +54,13 @@ inline uintptr_t address_of(const at::Tensor& tensor) {
 constexpr int RESIDUAL_SLOT = 1, Y_SLOT = 6;
 
 inline void launch_with_residual(Ahead& ahead, const at::Tensor& residual, const std::shared_ptr<Site>& norm) {
-    ahead.result = empty(residual, residual.sizes(), residual.strides(), ahead.tail.cast.value_or(residual.scalar_type()));
-    ahead.arguments.pointers[RESIDUAL_SLOT] = address_of(residual), ahead.arguments.pointers[Y_SLOT] = address_of(ahead.result);
+    const at::ScalarType dtype = ahead.tail.cast.value_or(residual.scalar_type());
+    ahead.result = empty(residual, residual.sizes(), residual.strides(), dtype);
+    ahead.arguments.pointers[RESIDUAL_SLOT] = address_of(residual);
+    ahead.arguments.pointers[Y_SLOT] = address_of(ahead.result);
     ChainPlan::of(*ahead.route).launch(1, ahead.arguments);
     cell_of(ahead.x)->mark_late(norm);
-    ahead.route = nullptr, ahead.x.reset();
+    ahead.route = nullptr, ahead.x.reset(), ahead.workspace.reset();
 }
 
 }  // namespace autotuned

@@ -96,9 +96,8 @@ private:
             parent.lineage.is_open = false, parent.lineage.is_inner = true;
         }
         const std::shared_ptr<Site> norm = lineage.norm;
-        const bool is_expected = parent.ahead && (is_clone || parent.ahead->tail.through(stage()) == lineage.tail) &&
-                                 (!parent.ahead->route || cell_of(parent.ahead->x)->value == parent.ahead->x_value);
-        if (is_expected && site_->is_known()) {
+        const bool is_expected = parent.ahead && (is_clone || parent.ahead->tail.through(stage()) == lineage.tail);
+        if (is_expected && is_still_valid(*parent.ahead) && site_->is_known()) {
             std::optional<Ahead> ahead = is_clone ? std::nullopt : std::exchange(parent.ahead, std::nullopt);
             if (ahead && ahead->route) {
                 cell_of(residual)->note_stranger(), cell_of(residual)->fill();
@@ -117,13 +116,18 @@ private:
         if (!is_clone) norm->seen = cell_of(stack_[0].toTensor())->lineage.tail;
     }
 
+    static bool is_still_valid(const Ahead& ahead) {
+        return !ahead.route || (guarded(ahead.x) && cell_of(ahead.x)->value == ahead.x_value);
+    }
+
     // False if no norm could absorb this call.
     bool lead() {
         const Role role = operation_.role;
         if (role == Role::ACTIVATES || (role != Role::CASTS && !in_backward()) || !site_->visit()) return false;
         Cell *parent = cell_of(a_), *saved = nullptr;
         const Head& head = parent->prefix.head;
-        const bool continues = role == Role::COPIES || (role != Role::ADDS && !head.activation && !(role == Role::CASTS && head.cast_from));
+        const bool is_next = role != Role::ADDS && !head.activation && !(role == Role::CASTS && head.cast_from);
+        const bool continues = !head.convolves && (role == Role::COPIES || is_next);
         Prefix prefix = continues ? parent->prefix : Prefix();
         if (prefix.sites.size() >= MOST_LINKS) return false;
         if (prefix.sites.empty()) parent = nullptr;
@@ -178,11 +182,11 @@ private:
         } else {
             cell_of(before)->adopt(tensor);
         }
-        cell.has_readers();
-        for (const auto& reader : cell_of(before)->readers = std::exchange(cell.readers, {}))
-            for (c10::IValue& argument : reader.lock()->step->arguments)
+        for (const auto& reader : cell.pending_readers())
+            for (c10::IValue& argument : reader->step->arguments)
                 if (argument.isTensor() && cell_of(argument.toTensor()) == &cell)
-                    argument = on_storage(argument.toTensor(), before.scalar_type(), storage_of(before), Watched::of(before)->cell);
+                    argument = alias_of(before, argument.toTensor());
+        cell_of(before)->readers = std::exchange(cell.readers, {});
         cell.ahead.reset(), cell.before_write();
         return before;
     }

@@ -4,8 +4,7 @@
 
 #include <c10/util/strides.h>
 
-#include "launch.h"
-#include "visit.h"
+#include "convolution.h"
 
 namespace autotuned {
 
@@ -20,8 +19,9 @@ public:
             return visit_.run(lock_, keys_, stack_);
         const bool is_steady = predict() && site_->is_known();
         const bool is_chain = tail_.last() != Tail::NORM || source_ || !prefix_.head.is_empty();
-        if (is_steady && is_chain && find_route() && gather()) launch();
-        else visit_.run(lock_, keys_, stack_, {source_ ? cell_of(x_) : nullptr, prefix_.head.is_empty() ? nullptr : cell_of(dy_)});
+        Cell *cast = source_ ? cell_of(x_) : nullptr, *gradient = prefix_.head.is_empty() ? nullptr : cell_of(dy_);
+        if (is_steady && (folds() || (is_chain && find_route() && gather()))) launch();
+        else visit_.run(lock_, keys_, stack_, {cast, gradient});
         if (!has_launched_ && !learn(*site_, stack_, x_, x_.scalar_type())) return;
         if (writes_g()) cell_of(dy_)->prefix = {};  // a fused chain writes it too, so others may read it
         Lineage& lineage = cell_of(stack_[0].toTensor())->lineage = {site_, {}, is_gradient_};
@@ -42,12 +42,10 @@ private:
     Prefix prefix_;                         // dy's
     Tail tail_;
     std::shared_ptr<const Route> route_;
-    at::Tensor read_x_, read_dy_, other_, saved_, kept_;  // what the kernels take
+    at::Tensor read_x_, read_dy_, other_, saved_, kept_, filters_, filter_bias_;  // what the kernels take
     bool owns_gradients_ = true;
 
-    at::Tensor given(int64_t position) const {
-        return position >= 0 && stack_[position].isTensor() ? stack_[position].toTensor() : at::Tensor();
-    }
+    at::Tensor given(int64_t position) const { return tensor_at(stack_, position); }
     std::array<int64_t, 6> small_positions() const {
         const Operation& o = operation_;
         return {o.weight, o.bias, o.running_mean, o.running_var, o.mean, o.inv_std};
@@ -64,7 +62,8 @@ private:
         if (const Prefix& before = cell_of(x_)->prefix; before.head.cast_from && !before.head.activation)
             source_ = before.head.cast_from, cast_site_ = before.sites.back();
         if (!is_gradient_) return stack_[operation_.eps].toDouble() >= NEGLIGIBLE;
-        if (!guarded(dy_) || !are_aligned(dy_, x_) || dy_.dtype() != x_.dtype() || cell_of(dy_) == cell_of(x_)) return false;
+        if (!guarded(dy_) || cell_of(dy_) == cell_of(x_)) return false;
+        if (!are_aligned(dy_, x_) || dy_.dtype() != x_.dtype()) return false;
         prefix_ = cell_of(dy_)->prefix;
         return !recomputes() || prefix_.forward.input == input(given(operation_.mean).numel());
     }
@@ -77,7 +76,9 @@ private:
         return hash;
     }
 
-    static int64_t count(const std::optional<Site::Result>& result) { return result ? c10::multiply_integers(result->sizes) : 0; }
+    static int64_t count(const std::optional<Site::Result>& result) {
+        return result ? c10::multiply_integers(result->sizes) : 0;
+    }
 
     // What followed the last two visits is expected to follow this one.
     bool predict() {
@@ -88,32 +89,55 @@ private:
     }
 
     // In the order that chain/aten.py reads.
-    c10::SmallVector<int64_t, 40> description() const {
+    void describe(Description& words) const {
         const Head& head = prefix_.head;
         auto dtype = [&](std::optional<at::ScalarType> other) { return int64_t(other.value_or(x_.scalar_type())); };
-        c10::SmallVector<int64_t, 40> words{
-            operation_.kind, is_gradient_, is_training_, dtype({}), dtype(source_), dtype(tail_.cast), dtype(head.cast_from),
-            head.adds || tail_.adds, head.activation.kind + tail_.activation.kind, head.reads_saved};
-        auto add = [&](int64_t count, at::ScalarType type, bool is_aligned) { words.push_back(count << 9 | is_aligned << 8 | int64_t(type)); };
+        words.append({operation_.kind, is_gradient_, is_training_});
+        words.append({dtype({}), dtype(source_), dtype(tail_.cast), dtype(head.cast_from)});
+        words.append({head.adds || tail_.adds, head.activation.kind + tail_.activation.kind, head.reads_saved});
+        auto add = [&](int64_t count, at::ScalarType type, const void* address) {
+            words.push_back(count << 9 | (reinterpret_cast<uintptr_t>(address) % 16 == 0) << 8 | int64_t(type));
+        };
         for (int64_t position : small_positions()) {
             const at::Tensor small = given(position);
-            if (small.defined()) add(small.numel(), small.scalar_type(), reinterpret_cast<uintptr_t>(small.const_data_ptr()) % 16 == 0);
+            if (small.defined()) add(small.numel(), small.scalar_type(), small.const_data_ptr());
             else words.push_back(0);
         }
+        const auto& results = site_->results;
         for (size_t i = 1; i <= 3; ++i) {
-            if (i < site_->results.size() && site_->results[i]) add(count(site_->results[i]), site_->results[i]->dtype, true);
+            if (i < results.size() && results[i]) add(count(results[i]), results[i]->dtype, nullptr);
             else words.push_back(0);
         }
-        words.append(x_.sizes().begin(), x_.sizes().end()), words.append(x_.strides().begin(), x_.strides().end());
-        return words;
+        for (at::IntArrayRef list : {x_.sizes(), x_.strides()}) words.append(list.begin(), list.end());
+    }
+
+    void ask(Planner planner, Description words) {
+        if (!site_->token.defined()) site_->token = empty(x_, 0, 1, at::kFloat);
+        describe(words);
+        const at::Tensor token = site_->token;
+        lock_.without([&] { route_ = winning_route(planner, token, words, 2 * x_.nbytes()); });
+    }
+
+    // True if x is a pending convolution that can take the whole chain in. That may then wait next time too.
+    bool folds() {
+        Cell& cell = *cell_of(x_);
+        if (is_training_ || !cell.prefix.head.convolves) return false;
+        const std::shared_ptr<Site> convolution = std::exchange(cell.prefix, {}).sites.back();
+        ask(CONVOLUTIONS, convolution->description);
+        if (!(convolution->is_wanted = bool(route_)) || !guarded(x_) || !cell.step) return false;
+        if (cell.step->operation->role != Role::CONVOLVES) return false;
+        const c10::Stack& arguments = cell.step->arguments;
+        const Site::Result& result = *convolution->results[0];
+        if (x_.sizes() != at::IntArrayRef(result.sizes) || x_.strides() != at::IntArrayRef(result.strides)) return false;
+        read_x_ = arguments[Convolution::X].toTensor();
+        filters_ = tensor_at(arguments, Convolution::FILTERS), filter_bias_ = tensor_at(arguments, Convolution::BIAS);
+        cell_of(read_x_)->mark_late(convolution);
+        return true;
     }
 
     // Also tells the links before it, and a gradient's forward pass, that they may count on it next time.
     bool find_route() {
-        if (!site_->token.defined()) site_->token = empty(x_, 0, 1, at::kFloat);
-        const auto words = description();
-        const at::Tensor token = site_->token;
-        lock_.without([&] { route_ = winning_route(token, words, 2 * x_.nbytes()); });
+        ask(CHAINS, {});
         if (!route_ || site_->saved_is_needed) return false;
         if (cast_site_ && !is_gradient_) cast_site_->is_wanted = true;
         for (const auto& site : prefix_.sites) site->is_wanted = true;
@@ -143,6 +167,7 @@ private:
             const Head& head = prefix_.head;
             const Step* step = nullptr;
             owns_gradients_ = writes_g();
+            if (prefix_.sites.empty()) cell_of(dy_)->note_stranger(), cell_of(dy_)->fill();
             if (!guarded(dy_) || (head.activation && !(step = step_into(dy, Role::GATES)))) return false;
             if (head.reads_saved) saved_ = step->arguments[1].toTensor();
             if (head.cast_from && !step_into(dy, Role::CASTS)) return false;
@@ -177,29 +202,42 @@ private:
         return !small.defined() ? 0 : reinterpret_cast<uintptr_t>(is_written ? small.mutable_data_ptr() : small.const_data_ptr());
     }
 
+    // As the problems of chain/ and conv_chain/ order them.
+    Arguments operands(const at::Tensor& out, const at::Tensor& first, const at::Tensor& second,
+                       const at::Tensor& g) const {
+        const Operation& o = operation_;
+        const auto at = address_of;
+        Arguments arguments = is_gradient_
+            ? Arguments{{at(read_dy_), at(other_), at(recomputes() ? prefix_.forward.kept : saved_), at(read_x_),
+                         address(o.mean), address(o.inv_std), address(o.weight), at(out), at(first), at(second), at(g),
+                         at(kept_)}}
+            : Arguments{{at(read_x_), 0, address(o.running_mean, is_training_), address(o.running_var, is_training_),
+                         address(o.weight), address(o.bias), at(out), at(first), at(second), at(kept_), at(filters_),
+                         at(filter_bias_)}};
+        auto scalar = [&](int64_t position) { return position < 0 ? 0 : stack_[position].toDouble(); };
+        const double eps = scalar(o.eps), leak = prefix_.head.activation.leak + tail_.activation.leak;
+        using Scalars = std::array<double, MOST_SCALARS>;
+        std::ranges::copy(filters_.defined() ? Scalars{1, 1, leak, eps} : Scalars{scalar(o.momentum), eps, leak},
+                          arguments.scalars);
+        arguments.pointer_count = MOST_POINTERS, arguments.scalar_count = MOST_SCALARS;
+        return arguments;
+    }
+
     void launch() {
         const Operation& o = operation_;
         const ChainPlan& plan = ChainPlan::of(*route_);
         c10::Stack results(site_->results.size());
         for (size_t i = 1; i < results.size(); ++i) results[i] = allocate(site_->results[i]);
-        const int64_t statistics = o.kind == BATCH ? x_.size(1) : is_gradient_ ? given(o.mean).numel() : count(site_->results[1]);
+        const int64_t means = is_gradient_ ? given(o.mean).numel() : count(site_->results[1]);
+        const int64_t statistics = o.kind == BATCH ? x_.size(1) : means;
         const int64_t channels = o.kind == LAYER ? x_.numel() / statistics : x_.size(1);
-        if (!is_gradient_ || tail_.cast) kept_ = empty(x_, 2 * channels + (3 - is_training_) * statistics, 1, at::kFloat);
+        const int64_t kept_count = 2 * channels + (is_training_ ? 2 : 3) * statistics;
+        if (!is_gradient_ || tail_.cast) kept_ = empty(x_, kept_count, 1, at::kFloat);
         const at::Tensor workspace = plan.workspace ? empty(x_, plan.workspace, 1, at::kByte) : at::Tensor();
         const at::Tensor out = tail_.adds ? at::Tensor() : like_x(tail_.cast.value_or(x_.scalar_type()), other_);
         const at::Tensor g = writes_g() ? like_x(x_.scalar_type(), read_dy_) : at::Tensor();
-        const uintptr_t first = address_of(results[1].toTensor()), second = address_of(results[2].toTensor());
-
-        Arguments arguments = is_gradient_
-            ? Arguments{{address_of(read_dy_), address_of(other_), address_of(recomputes() ? prefix_.forward.kept : saved_),
-                         address_of(read_x_), address(o.mean), address(o.inv_std), address(o.weight), address_of(out), first,
-                         second, address_of(g), address_of(kept_)}}
-            : Arguments{{address_of(read_x_), 0, address(o.running_mean, is_training_), address(o.running_var, is_training_),
-                         address(o.weight), address(o.bias), address_of(out), first, second, address_of(kept_)}};
-        auto scalar = [&](int64_t position) { return position < 0 ? 0 : stack_[position].toDouble(); };
-        arguments.scalars[0] = scalar(o.momentum), arguments.scalars[1] = scalar(o.eps);
-        arguments.scalars[2] = prefix_.head.activation.leak + tail_.activation.leak;
-        arguments.workspace = address_of(workspace), arguments.pointer_count = MOST_POINTERS, arguments.scalar_count = 3;
+        Arguments arguments = operands(out, results[1].toTensor(), results[2].toTensor(), g);
+        arguments.workspace = address_of(workspace);
         plan.launch(0, arguments);
         route_->count(), has_launched_ = true;
 
@@ -209,7 +247,9 @@ private:
             cell_of(result)->adopt(out);
         } else {
             defer(result, step(channels, statistics));
-            cell_of(result)->ahead = tail_.adds ? Ahead{tail_, {}, route_, arguments, alias_of(read_x_), cell_of(read_x_)->value} : Ahead{tail_, out};
+            cell_of(result)->ahead = tail_.adds
+                ? Ahead{tail_, {}, route_, arguments, alias_of(read_x_), cell_of(read_x_)->value, workspace}
+                : Ahead{tail_, out};
         }
         results[0] = result, stack_ = std::move(results);
     }
@@ -225,7 +265,7 @@ private:
         for (const int64_t* offset = offsets; int64_t position : small_positions()) {
             if (const at::Tensor small = given(position); small.defined()) {
                 step.arguments[position] = c10::IValue();
-                if (*offset >= 0) step.copies.push_back({position, *offset, {c10::DimVector(small.sizes()), small.scalar_type()}});
+                if (*offset >= 0) step.copies.push_back({position, *offset, Site::Result::of(small)});
             }
             ++offset;
         }

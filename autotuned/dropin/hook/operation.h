@@ -11,7 +11,9 @@ namespace autotuned {
 
 inline bool in_backward() { return torch::autograd::get_current_graph_task_id() != -1; }
 
-enum class Role : int64_t { READS, VIEWS, ALLOCATES, SHARES, COPIES, CASTS, ADDS, ACTIVATES, GATES, NORM, NORM_GRADIENT };
+enum class Role : int64_t {
+    READS, VIEWS, ALLOCATES, SHARES, COPIES, CASTS, ADDS, ACTIVATES, GATES, CONVOLVES, NORM, NORM_GRADIENT
+};
 
 struct Part {
     Role role;
@@ -30,6 +32,10 @@ struct Operation : Part {
 
     bool is_norm() const { return role >= Role::NORM; }
 };
+
+inline at::Tensor tensor_at(const c10::Stack& stack, int64_t position) {
+    return position >= 0 && stack[position].isTensor() ? stack[position].toTensor() : at::Tensor();
+}
 
 inline uint64_t mixed(uint64_t hash, uint64_t word) { return (hash ^ hash >> 29 ^ word) * 0x9E3779B97F4A7C15; }
 

@@ -5,13 +5,15 @@ Values are numbered from the call's arguments on. Each instruction but LAUNCH ma
 
 import ctypes
 import struct
-from typing import Any
+from typing import Any, cast
 
 import torch
 
+from autotuned._native import sequence
 from autotuned.dropin.route import CallRoute, PartRoute, StandIn
 from autotuned.dropin.translation import Derived, Empty, Given, Output, Stages
 from autotuned.runtime.process import TABLE
+from autotuned.search.choice import is_banned
 
 _NEW, _CALL, _LAUNCH = range(3)
 _VALUE, _NONE, _BOOL, _INTEGER, _LIST, _REAL = range(6)  # the kinds of an instruction's arguments
@@ -44,7 +46,10 @@ class Program:
             elif running.plan.needs_python:
                 return None
             elif isinstance(route.results[0], Stages):
-                stages = [word for stage in running.plan.plans for word in (id(stage), stage.launcher)]
+                if is_banned(running.name, route.results[0].unless):
+                    return program._ending(epoch, not route.is_settled, False, slots, [])
+                plans = cast(sequence.Sequence, running.plan).plans
+                stages = [word for stage in plans for word in (id(stage), stage.launcher)]
                 return program._ending(epoch, not route.is_settled, True, slots, [*stages, running.workspace])
             else:
                 made |= {Output(name, number): value for name, value in program._launch(part, running).items()}

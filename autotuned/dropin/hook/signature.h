@@ -18,7 +18,7 @@ namespace autotuned {
 
 struct Call {
     static constexpr int MOST_WORDS = 320, MOST_ARGUMENTS = 16;
-    static constexpr int64_t ENABLED = 1, REPEATABLE = 4, DIFFERENTIATED = 32;
+    static constexpr int64_t ENABLED = 1, REPEATABLE = 4, TF32 = 8, DIFFERENTIATED = 32;
     enum Tag { NONE, BOOL, INTEGER, REAL, LIST, TEXT, TENSOR, EXACT };
 
     int64_t words[MOST_WORDS];

@@ -32,8 +32,9 @@ struct Tail {
     }
 };
 
-// The links that lead to a norm, in their order. Only a gradient has more than the cast.
+// The links that lead to a norm, in their order. A forward pass has the convolution or the cast, and no other.
 struct Head {
+    bool convolves = false;
     bool adds = false;
     std::optional<at::ScalarType> cast_from;
     Activation activation;
@@ -42,23 +43,30 @@ struct Head {
     bool is_empty() const { return !adds && !cast_from && !activation; }
 };
 
+using Description = c10::SmallVector<int64_t, 64>;  // of a problem, for its planner
+
 // Calls are at the same site if they are alike, and so were the few before them, as in a branch predictor.
 struct Site {
     // From the last time that PyTorch's kernel ran here, which thereby also accepted the arguments.
     struct Result {
-        c10::DimVector sizes;
+        c10::DimVector sizes, strides;
         at::ScalarType dtype;
+
+        static Result of(const at::Tensor& tensor) {
+            return {c10::DimVector(tensor.sizes()), c10::DimVector(tensor.strides()), tensor.scalar_type()};
+        }
     };
     std::vector<std::optional<Result>> results;
     bool is_unsuitable = false;  // its result is not laid out as its operand is
 
     bool is_wanted = false;  // of a link: the norm that it led to last time would have absorbed it
+    at::Tensor token;        // has no elements, and tells a planner the device
+    Description description;  // of a convolution
 
     // Of a norm.
     Tail seen, expected;
     Tail::Stage limit = Tail::CAST;  // something else needed the value at this stage, so the chain has to end there
     bool saved_is_needed = false;    // the backward pass can't recompute a value inside the chain
-    at::Tensor token;                // has no elements, and tells Python the device
 
     bool is_known() const { return !results.empty() && !is_unsuitable; }
 

@@ -31,7 +31,10 @@ public:
     }
 
     bool may_join() const {
-        return operation.role >= Role::COPIES && (has_watched || operation.is_norm()) && is_on_default_ && is_plain(*first_);
+        const bool is_promising = operation.role == Role::CONVOLVES
+                                      ? !c10::GradMode::is_enabled() && !in_backward()
+                                      : operation.is_norm() || (has_watched && operation.role >= Role::COPIES);
+        return is_promising && first_ && is_on_default_ && is_plain(*first_);
     }
 
     // Before PyTorch's kernel, or ours, runs. The chain that the call belongs to accounts for the `expected` cells.
@@ -124,7 +127,7 @@ inline bool learn(Site& site, const c10::Stack& results, const at::Tensor& like,
     site.results.resize(results.size());
     for (size_t i = 0; i < results.size(); ++i)
         if (results[i].isTensor() && results[i].toTensor().defined())
-            site.results[i] = {c10::DimVector(results[i].toTensor().sizes()), results[i].toTensor().scalar_type()};
+            site.results[i] = Site::Result::of(results[i].toTensor());
     return !site.is_unsuitable && guarded(first);
 }
 

@@ -63,8 +63,6 @@ public:
     }
 };
 
-inline const c10::Storage& storage_of(const at::Tensor& tensor) { return tensor.unsafeGetTensorImpl()->unsafe_storage(); }
-
 // Null once `set_` has given the tensor another storage.
 inline Cell* cell_of(const at::Tensor& tensor) {
     Watched* watched = Watched::of(tensor);
@@ -89,7 +87,7 @@ inline bool is_whole(const at::Tensor& tensor) {
 // Work on it may be deferred, since nobody can change it behind our back.
 inline Cell* guarded(const at::Tensor& tensor) {
     Cell* cell = cell_of(tensor);
-    return cell && !cell->asked && is_whole(tensor) ? cell : nullptr;
+    return cell && !cell->asked && is_whole(tensor) && tensor.nbytes() == cell->nbytes ? cell : nullptr;
 }
 
 // Element i of the one's memory belongs with element i of the other's.
@@ -108,23 +106,32 @@ inline void watch(at::Tensor& result) {
     if (storage_of(result).use_count() > 1) cell_of(result)->asked = Cell::EXPOSED_FOR_GOOD;
 }
 
-inline at::Tensor on_storage(const at::Tensor& like, at::ScalarType dtype, c10::Storage storage, std::shared_ptr<Cell> cell) {
-    c10::DispatchKeySet keys = keys_of(like.device());
-    auto impl = c10::make_intrusive<Watched>(std::move(storage), keys, c10::scalarTypeToTypeMeta(dtype), std::move(cell));
-    impl->set_sizes_and_strides(like.sizes(), like.strides());
+inline at::Tensor on_storage(const c10::Storage& storage, std::shared_ptr<Cell> cell, at::IntArrayRef sizes,
+                             at::IntArrayRef strides, at::ScalarType dtype) {
+    const c10::DispatchKeySet keys = keys_of(storage.device());
+    auto impl = c10::make_intrusive<Watched>(storage, keys, c10::scalarTypeToTypeMeta(dtype), std::move(cell));
+    impl->set_sizes_and_strides(sizes, strides);
     return at::Tensor(std::move(impl));
 }
 
-// The program can't change its sizes, and it keeps no graph alive.
-inline at::Tensor alias_of(const at::Tensor& tensor) {
-    return on_storage(tensor, tensor.scalar_type(), storage_of(tensor), Watched::of(tensor)->cell);
+// With the shape of `like`, on the storage of `tensor`.
+inline at::Tensor alias_of(const at::Tensor& tensor, const at::Tensor& like) {
+    return on_storage(storage_of(tensor), Watched::of(tensor)->cell, like.sizes(), like.strides(), like.scalar_type());
 }
 
+// The program can't change its sizes, and it keeps no graph alive.
+inline at::Tensor alias_of(const at::Tensor& tensor) { return alias_of(tensor, tensor); }
+
 // It gets memory only if its step runs, or a chain writes it.
+inline at::Tensor hollow(const at::Tensor& beside, at::IntArrayRef sizes, at::IntArrayRef strides,
+                         at::ScalarType dtype) {
+    c10::Storage storage(c10::Storage::use_byte_size_t(), c10::multiply_integers(sizes) * c10::elementSize(dtype),
+                         at::DataPtr(nullptr, beside.device()), storage_of(beside).allocator(), true);
+    return on_storage(storage, std::make_shared<Cell>(storage), sizes, strides, dtype);
+}
+
 inline at::Tensor hollow_like(const at::Tensor& like, at::ScalarType dtype) {
-    c10::Storage storage(c10::Storage::use_byte_size_t(), like.numel() * c10::elementSize(dtype),
-                         at::DataPtr(nullptr, like.device()), storage_of(like).allocator(), true);
-    return on_storage(like, dtype, storage, std::make_shared<Cell>(storage));
+    return hollow(like, like.sizes(), like.strides(), dtype);
 }
 
 template <class Visit>
@@ -135,21 +142,34 @@ void for_operands(const c10::Stack& arguments, Visit visit) {
 
 inline void defer(const at::Tensor& result, Step step) {
     const std::shared_ptr<Cell>& cell = Watched::of(result)->cell;
-    for_operands(step.arguments, [&](Cell& operand) { operand.has_readers(), operand.readers.push_back(cell); });
+    for_operands(step.arguments, [&](Cell& operand) { operand.pending_readers(), operand.readers.push_back(cell); });
     cell->step = std::move(step);
+}
+
+// The operator that asks for a pending tensor may have fetched its cuDNN or cuBLAS handle already. A step that uses the
+// same handle binds it to the default stream, and fetching it again undoes that.
+inline void return_handles_to_current_stream() {
+    static void* const library = dlopen("libtorch_cuda.so", RTLD_LAZY | RTLD_NOLOAD);
+    for (const char* getter : {"_ZN2at6native14getCudnnHandleEv", "_ZN2at4cuda24getCurrentCUDABlasHandleEv"})
+        if (void* found = library ? dlsym(library, getter) : nullptr) reinterpret_cast<void* (*)()>(found)();
 }
 
 // Any access may get here, in any of the program's modes, so this first returns the thread to where kernels run.
 inline void Cell::fill() {
-    auto held = step ? storage.lock() : nullptr;
-    if (!held) return;
+    if (!step) return;
+    auto held = storage.lock();
+    if (!held) return step.reset(), ahead.reset();
     c10::impl::PODLocalDispatchKeySet below{};
     below.set_included(c10::DispatchKeySet(c10::DispatchKey::BackendSelect));
     below.set_excluded(c10::autograd_dispatch_keyset_with_ADInplaceOrView | c10::autocast_dispatch_keyset);
     const c10::impl::ForceDispatchKeyGuard keys(below);
+    const at::DisableRecordFunctionGuard unrecorded;  // the profiler may be the one who asks, and is not reentrant
+    const bool is_aside = !is_on_default_stream(held->device());
+    auto handles = c10::make_scope_exit([&] { if (is_aside) return_handles_to_current_stream(); });
     c10::OptionalStreamGuard stream;
     if (held->device().is_cuda()) stream.reset_stream(c10::Stream(c10::Stream::DEFAULT, held->device()));
-    auto restore = c10::make_scope_exit([before = std::exchange(keeps_out_of_python, true)] { keeps_out_of_python = before; });
+    const bool kept_out = std::exchange(keeps_out_of_python, true);
+    auto restore = c10::make_scope_exit([&] { keeps_out_of_python = kept_out; });
 
     Trust trust;
     for_operands(step->arguments, [&](Cell& operand) {
@@ -158,11 +178,16 @@ inline void Cell::fill() {
     const Operation& operation = *step->operation;
     c10::Stack stack = step->arguments;
     for (const auto& [position, offset, like] : step->copies)
-        stack[position] = step->kept.narrow(0, offset, c10::multiply_integers(like.sizes)).to(like.dtype, false, true).view(like.sizes);
+        stack[position] = step->kept.narrow(0, offset, c10::multiply_integers(like.sizes))
+                              .to(like.dtype, false, true)
+                              .view(like.sizes);
     if (operation.in_place || operation.role == Role::COPIES) stack[0] = stack[0].toTensor().clone();
     if (operation.role != Role::COPIES)
         operation.next.callBoxed(operation.aten, keys_of(held->device()), &stack);
-    mark_late(step->culprit), adopt(stack[0].toTensor());
+    at::Tensor result = std::move(stack[0]).toTensor();
+    if (!step->strides.empty() && (result.strides() != at::IntArrayRef(step->strides) || !is_whole(result)))
+        result = empty(result, result.sizes(), step->strides, result.scalar_type()).copy_(result);
+    mark_late(step->culprit), adopt(result);
 }
 
 }  // namespace autotuned

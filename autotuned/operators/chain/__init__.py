@@ -11,7 +11,10 @@ _AUTOCAST = {"dtype": "float32", "source": "bfloat16", "result": "bfloat16"}
 def _both_ways(norm: str, shape: tuple[int, ...], activation: str | None, **fields: Any) -> list[ChainProblem]:
     """Where a residual was added, the gradient has two branches, and the activation's input can't be recomputed."""
     fields |= {"norm": norm, "input": shape, "activation": activation}
-    backward = {"gradient": fields.get("result"), "reads_saved": bool(activation and fields.get("adds"))}
+    backward: dict[str, Any] = {
+        "gradient": fields.get("result"),
+        "reads_saved": bool(activation and fields.get("adds")),
+    }
     return [ChainProblem(**fields), ChainProblem(**fields, **backward, direction="backward")]
 
 

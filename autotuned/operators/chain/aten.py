@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
 from autotuned.base.layout import dense_strides, same_memory
@@ -12,16 +11,17 @@ from autotuned.core.problem import Scalars
 from autotuned.dropin.links import Link, Role
 from autotuned.dropin.platform import Platform
 from autotuned.dropin.signatures import Settings
-from autotuned.dropin.translation import PLANNER, AtenKernel, Declined, Light, Part, Stages, Translation
-from autotuned.operators.chain import unfused
+from autotuned.dropin.translation import CHAIN_PLANNER, AtenKernel, Declined, Light, Part, Stages, Translation
+from autotuned.operators.chain import inductor, unfused
+from autotuned.operators.chain.inductor import contest
 from autotuned.operators.chain.problem import ACTIVATIONS, NORMS, ChainProblem
 
 _DTYPES = {5: "float16", 6: "float32", 15: "bfloat16"}  # by c10::ScalarType
 _NORMS = {"native_batch_norm": "batch", "cudnn_batch_norm": "batch"}
 _NORMS |= {"native_group_norm": "group", "native_layer_norm": "layer"}
-_ACTIVATIONS = {"relu": "relu", "hardtanh": "relu6"} | {
-    name: name for name in ("leaky_relu", "silu", "hardswish", "gelu")
-}
+# Each activation's operator, and its gradient's.
+_ACTIVATIONS = {"relu": ("relu", "threshold_backward"), "relu6": ("hardtanh", "hardtanh_backward")}
+_ACTIVATIONS |= {name: (name, f"{name}_backward") for name in ("leaky_relu", "silu", "hardswish", "gelu")}
 _LINKS = {
     **dict.fromkeys(("native_dropout", "native_dropout_backward"), Link(Role.READS)),
     **dict.fromkeys(("view", "as_strided", "_unsafe_view", "_reshape_alias"), Link(Role.VIEWS)),
@@ -31,11 +31,9 @@ _LINKS = {
     "_to_copy": Link(Role.CASTS),
     **dict.fromkeys(("add.Tensor", "add_.Tensor"), Link(Role.ADDS)),
     **{
-        (name + ending).replace("relu_backward", "threshold_backward" if name == "relu" else "relu_backward"): Link(
-            role, ACTIVATIONS.index(activation)
-        )
-        for name, activation in _ACTIVATIONS.items()
-        for ending, role in (("", Role.ACTIVATES), ("_", Role.ACTIVATES), ("_backward", Role.GATES))
+        name: Link(role, ACTIVATIONS.index(activation))
+        for activation, (forward, backward) in _ACTIVATIONS.items()
+        for name, role in ((forward, Role.ACTIVATES), (f"{forward}_", Role.ACTIVATES), (backward, Role.GATES))
     },
     **{
         name + ending: Link(role, NORMS.index(norm))
@@ -56,10 +54,14 @@ class _Vector(NamedTuple):
 
 
 def kernels(platform: Platform) -> list[AtenKernel]:
-    return [AtenKernel(PLANNER, _translate, light=Light(), links=_LINKS)]
+    return [AtenKernel(CHAIN_PLANNER, _translate, light=Light(), links=_LINKS, companion=inductor.custom_passes)]
 
 
 def _translate(settings: Settings, token: Tensor, description: Sequence[int]) -> Translation:
+    return Translation([Part(described_chain(description), {})], [Stages()])
+
+
+def described_chain(description: Sequence[int]) -> ChainProblem:
     """hook/norms.h writes the description. It passes bare addresses, so every size and dtype is checked here."""
     kind, backward, training, *dtypes, adds, activation, reads_saved = description[:10]
     names = ["weight", "bias", "running_mean", "running_var", "mean", "inv_std"]
@@ -74,6 +76,9 @@ def _translate(settings: Settings, token: Tensor, description: Sequence[int]) ->
     if reserve.size or not set(dtypes) <= _DTYPES.keys():
         raise Declined("it needs cuDNN's reserve, or has a dtype that its kernels lack")
     statistics = vectors["mean"].size
+    named_dtypes: dict[str, Any] = dict(
+        zip(("dtype", "source", "result", "gradient"), map(_DTYPES.get, dtypes), strict=True)
+    )
     problem = ChainProblem(
         norm=norm,
         input=(statistics, math.prod(shape) // statistics) if norm == "layer" else shape,
@@ -81,7 +86,7 @@ def _translate(settings: Settings, token: Tensor, description: Sequence[int]) ->
         groups=statistics // shape[0],
         direction="backward" if backward else "forward",
         training=bool(training),
-        **dict(zip(("dtype", "source", "result", "gradient"), map(_DTYPES.__getitem__, dtypes), strict=True)),
+        **named_dtypes,
         adds=bool(adds),
         activation=ACTIVATIONS[activation],
         reads_saved=bool(reads_saved),
@@ -91,7 +96,7 @@ def _translate(settings: Settings, token: Tensor, description: Sequence[int]) ->
         running_stats=bool(vectors["running_mean"].size),
     )
     _check_vectors(problem, vectors)
-    return Translation([Part(problem, {})], [Stages()])
+    return problem
 
 
 def _check_vectors(problem: ChainProblem, vectors: dict[str, _Vector]) -> None:
@@ -106,4 +111,4 @@ def _check_vectors(problem: ChainProblem, vectors: dict[str, _Vector]) -> None:
 
 
 def stock_call(problem: ChainProblem, tensors: dict[str, Tensor], scalars: Scalars) -> tuple[Any, ...]:
-    return (unfused.sequence(problem, tensors, scalars),)
+    return ((contest.rival if problem.compiled else unfused.sequence)(problem, tensors, scalars),)

@@ -54,6 +54,7 @@ class ChainProblem(Problem):
     bias: bool = True  # backward, whether its gradient is wanted
     weight_gradient: bool = True
     running_stats: bool = True
+    compiled: bool = False  # PyTorch's candidate is the code that Inductor generates
 
     def __post_init__(self) -> None:
         backward = validate.one_of("direction", self.direction, ("forward", "backward")) == "backward"
@@ -174,6 +175,7 @@ class ChainProblem(Problem):
         words += [f"x={shape_text(fields['input'])}", *[f"groups={fields['groups']}"] * (fields["norm"] == "group")]
         words += ["/".join(dict.fromkeys(fields[name] for name in ("dtype", "source", "gradient", "result")))]
         words += [fields["layout"]] * (fields["norm"] == "batch") + ["reads-saved"] * fields["reads_saved"]
+        words += ["compiled"] * fields["compiled"]
         return words + [f"no-{name}" for name in ("weight", "bias") if not fields[name]]
 
     def checks(self) -> Sequence[Check]:

@@ -116,7 +116,7 @@ class Reference:
         statistic = self._statistic_of(at)
         return np.asarray((self._source(at) - self._read("mean", statistic)) * self._read("inv_std", statistic))
 
-    def _statistics(self, statistic: int, mean: Array, inv_std: Array, slack: float) -> Iterator[Expected]:
+    def _statistics(self, statistic: int, mean: Array, inv_std: Array, slack: Array | float) -> Iterator[Expected]:
         for number, (name, value) in enumerate((("mean", mean), ("inv_std", inv_std))):
             place = 2 * self._channels + number * self._chain.statistics + statistic
             yield from self._result("kept", place, value, slack)

@@ -22,7 +22,7 @@ def sequence(chain: ChainProblem, tensors: dict[str, Tensor], scalars: Scalars) 
     """It returns y, or dx, and the norm's other results."""
     dtype, result = getattr(torch, chain.dtype), getattr(torch, str(chain.result))
     x = tensors["x"].to(dtype)
-    activate, gate = _activation(chain.activation, scalars[2])
+    activate, gate = activation_and_gradient(chain.activation, scalars[2])
     name, *arguments = _norm_call(chain, tensors | {"x": x, "dy": (slot := torch.empty_like(x))}, scalars)
     stock = (GPU if x.is_cuda else CPU).stock(name)
     position = next(at for at, argument in enumerate(arguments) if argument is (x if chain.is_forward else slot))
@@ -42,18 +42,19 @@ def sequence(chain: ChainProblem, tensors: dict[str, Tensor], scalars: Scalars) 
     return forward if chain.is_forward else backward
 
 
-def _activation(name: str | None, leak: float) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]:
-    """In place, and its backward pass."""
+def activation_and_gradient(name: str | None, leak: float) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]:
+    """The first works in place."""
     aten = torch.ops.aten
     if name is None:
         return lambda z: z, lambda dy, z: dy
     if name == "relu":
         return torch.relu_, lambda dy, z: aten.threshold_backward.default(dy, z, 0)
-    operator, options = {
+    spelled: dict[str, tuple[str, dict[str, Any]]] = {
         "relu6": ("hardtanh", {"min_val": 0, "max_val": 6}),
         "leaky_relu": (name, {"negative_slope": leak}),
         "gelu_tanh": ("gelu", {"approximate": "tanh"}),
-    }.get(name, (name, {}))
+    }
+    operator, options = spelled.get(name, (name, {}))
     gate = functools.partial(getattr(aten, f"{operator}_backward").default, **options)
     if name == "leaky_relu":
         gate = functools.partial(gate, self_is_result=False)

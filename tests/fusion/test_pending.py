@@ -1,0 +1,124 @@
+"""What becomes of a pending tensor when its memory moves, its step fails, or the drop-in goes away."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from tests.fusion.programs import KINDS, Program
+from tests.support.fusion import distance, fused_count, fusing
+from tests.support.light import DEVICE, HAS_GPU
+
+LEARNING_STEPS = 8
+SHAPE = (4, 8, 8, 8)
+
+
+@pytest.fixture
+def norm():
+    return nn.BatchNorm2d(8).to(DEVICE)
+
+
+@pytest.fixture
+def values():
+    torch.manual_seed(0)
+    return torch.randn(SHAPE, device=DEVICE)
+
+
+def assert_as_stock(monkeypatch, step):
+    """`step(True)` does what the fused chains of `step(False)` did not expect."""
+    wanted = step(True)
+    with fusing(monkeypatch):
+        for _ in range(LEARNING_STEPS):
+            step(False)
+        before, got = fused_count(), step(True)
+        assert fused_count() > before
+    assert distance(got, wanted) < 5e-3
+
+
+@pytest.mark.parametrize("grown", ["input", "result"])
+def test_a_tensor_may_grow_in_the_middle_of_its_chain(grown, norm, values, monkeypatch):
+    @torch.no_grad()
+    def step(surprise):
+        norm(values.repeat(100, 1, 1, 1))  # so that this size is watched too
+        y = norm(x := values.clone())
+        if surprise:
+            (x if grown == "input" else y).resize_(400, *SHAPE[1:])
+        overwriting = [torch.full_like(values, 1e3) for _ in range(20)]
+        y = F.relu(y + values.clone() if grown == "input" else y)
+        y[4:] = len(overwriting)
+        return y
+
+    assert_as_stock(monkeypatch, step)
+
+
+def test_a_write_that_is_retried_after_running_out_of_memory_still_waits_for_its_readers(norm, values, monkeypatch):
+    def fail(*_):
+        raise torch.OutOfMemoryError
+
+    @torch.no_grad()
+    def step(surprise):
+        x = values.clone()
+        results = [(y := norm(x), F.relu(y))[0] for _ in range(2)]
+        if surprise and fused_count():
+            with torch.library._scoped_library("aten", "IMPL") as library, pytest.raises(torch.OutOfMemoryError):
+                library.impl("narrow", fail, DEVICE.upper())
+                x.zero_()
+        return (x.zero_(), sum(results))[1] if surprise else None
+
+    assert_as_stock(monkeypatch, step)
+
+
+def test_a_pending_copy_may_be_given_as_a_gradient(norm, values, monkeypatch):
+    def step(surprise):
+        x = values.bfloat16().requires_grad_()
+        z = norm(x.clone().float())
+        with torch.no_grad():
+            plain, copied = values.clone(), (y := norm(values.clone())).clone()
+            y.relu_()
+        z.backward(copied if surprise else plain)
+        return x.grad + values
+
+    assert_as_stock(monkeypatch, step)
+
+
+def test_the_profiler_records_the_shapes_of_pending_tensors(norm, values, monkeypatch):
+    with fusing(monkeypatch):
+        for _ in range(LEARNING_STEPS):
+            F.silu(norm(values.clone())).square().sum().backward()
+        loss = F.silu(norm(values.clone())).square().sum()
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], record_shapes=True) as profile:
+            loss.backward()
+    shapes = [event.input_shapes for event in profile.events() if event.name == "aten::silu_backward"]
+    assert shapes == [[list(SHAPE)] * 2]
+
+
+@torch.no_grad()
+def test_a_pending_tensor_outlives_the_drop_in(norm, values, monkeypatch):
+    wanted = norm(values)
+    with fusing(monkeypatch):
+        for _ in range(LEARNING_STEPS):
+            F.relu(y := norm(values.clone()))
+        assert fused_count()
+    assert distance(y, wanted) < 1e-5
+
+
+def test_the_variable_turns_fusion_off(monkeypatch):
+    monkeypatch.setenv("AUTOTUNED_FUSE", "0")
+    program = Program(KINDS["residual"], 0)
+    with fusing(monkeypatch):
+        for _ in range(LEARNING_STEPS):
+            program.step()
+        assert fused_count() == 0
+
+
+@pytest.mark.skipif(not HAS_GPU, reason="needs a GPU's allocator")
+def test_an_activations_input_takes_no_memory_until_the_backward_pass(norm, values, monkeypatch):
+    def held_bytes():
+        before, y = torch.cuda.memory_allocated(), F.silu(norm(values.repeat(64, 1, 1, 1).clone()))
+        held = torch.cuda.memory_allocated() - before
+        y.backward(y.detach().clone())
+        return round(held / y.nbytes)
+
+    assert held_bytes() == 3
+    with fusing(monkeypatch):
+        assert [held_bytes() for _ in range(LEARNING_STEPS)][-1] == 2
