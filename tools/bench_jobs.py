@@ -41,6 +41,7 @@ _LEAST_TURNS, _MOST_TURNS, _TURN_S = 7, 21, 0.25
 _STEADY = 1.02  # between the quartiles of the gains, below which no more turns are needed
 _MOST_TUNING_S = 150.0
 _SMOOTHED_STEPS = 3
+_STEPS_TO_COMPILE = 20  # where sizes vary, since new ones make torch.compile start again
 _FURTHER_MODES = ["warm", "unfused", "benchmark", *COMPILED]
 
 _trainer: Trainer
@@ -71,19 +72,19 @@ class _Remote(ProcessPoolExecutor):
 
 
 def _measure(
-    name: str, trainers: dict[str, _Remote], compiled_s: dict[str, float], varying_steps: int
+    name: str, trainers: dict[str, _Remote], compiled_s: dict[str, list[float]], varying_steps: int
 ) -> dict[str, Row]:
     rows: dict[str, Row] = {}
     for trainer in trainers.values():
         trainer.started.result()
     for mode, trainer in trainers.items():
         if name in VARYING:
-            rows[mode] = {"first_steps_s": trainer("first_steps", varying_steps)}
+            rows[mode] = {"first_steps_s": trainer("first_steps", varying_steps - len(compiled_s.get(mode, [])))}
         elif mode in OURS:
             rows[mode] = {"first_steps_s": trainer("steps_until_tuned", _MOST_TUNING_S)}
         else:
             rows[mode] = {"first_steps_s": trainer("first_steps", 4)}
-        rows[mode]["first_steps_s"][:0] = [compiled_s[mode]] if mode in compiled_s else []
+        rows[mode]["first_steps_s"][:0] = compiled_s.get(mode, [])
     steps = max(2, round(_TURN_S / rows["stock"]["first_steps_s"][-1]))
     # Each turn goes on to new data, so that a job whose shapes vary goes on meeting new ones.
     turns: list[dict[str, float]] = []
@@ -170,7 +171,10 @@ def _run_together(
             return stack.enter_context(_Remote(environment, name, mode, device, shrink))
 
         compilers = {(name, mode): remote(name, mode) for name in names for mode in modes if mode in COMPILED}
-        steps = {key: trainer.submit(_call, "compile") for key, trainer in compilers.items()}
+        steps = {
+            (name, mode): trainer.submit(_call, "compile", _STEPS_TO_COMPILE if name in VARYING else 1)
+            for (name, mode), trainer in compilers.items()
+        }
         compiled_s = {key: step.result() for key, step in steps.items()}
         for name in names:
             trainers = {mode: compilers.get((name, mode)) or remote(name, mode) for mode in ("stock", "cold", *modes)}

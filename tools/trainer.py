@@ -37,9 +37,9 @@ class Trainer:
         """The seconds of each."""
         return [self.seconds(1) for _ in range(count)]
 
-    def compile(self) -> float:
-        """The seconds of the first step. Other processes get its memory back."""
-        seconds = self.seconds(1)
+    def compile(self, steps: int) -> list[float]:
+        """The seconds of each of the first steps. Other processes get their memory back."""
+        seconds = self.first_steps(steps)
         self._optimizer.zero_grad()
         torch.cuda.empty_cache()
         return seconds
