@@ -12,7 +12,7 @@ GPU_EXTRA = $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\
 .PHONY: test lint abi miopen kernels demo clean
 
 test: lint
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q -n 2
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
