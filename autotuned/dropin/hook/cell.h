@@ -84,8 +84,9 @@ struct Step {
 struct Cell {
     c10::weak_intrusive_ptr<c10::StorageImpl> storage;
     const size_t nbytes;  // `resize_` may grow the storage, and so move its memory, without asking for it
-    std::optional<Step> step;
-    std::optional<Ahead> ahead;
+    // Most cells have neither, and a small one is much quicker to allocate.
+    std::unique_ptr<Step> step;
+    std::unique_ptr<Ahead> ahead;
     std::vector<std::weak_ptr<Cell>> readers;
     Lineage lineage;
     Prefix prefix;

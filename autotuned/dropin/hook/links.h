@@ -98,7 +98,7 @@ private:
         const std::shared_ptr<Site> norm = lineage.norm;
         const bool is_expected = parent.ahead && (is_clone || parent.ahead->tail.through(stage()) == lineage.tail);
         if (is_expected && is_still_valid(*parent.ahead) && site_->is_known()) {
-            std::optional<Ahead> ahead = is_clone ? std::nullopt : std::exchange(parent.ahead, std::nullopt);
+            std::unique_ptr<Ahead> ahead = is_clone ? nullptr : std::move(parent.ahead);
             if (ahead && ahead->route) {
                 cell_of(residual)->note_stranger(), cell_of(residual)->fill();
                 launch_with_residual(*ahead, residual, norm);
@@ -178,7 +178,7 @@ private:
             for_operands(cell.step->arguments, [&](Cell& operand) {
                 std::erase_if(operand.readers, [&](const auto& reader) { return reader.lock().get() == &cell; });
             });
-            defer(before, *std::exchange(cell.step, std::nullopt));
+            defer(before, std::move(*std::exchange(cell.step, nullptr)));
         } else {
             cell_of(before)->adopt(tensor);
         }

@@ -2,8 +2,6 @@
 // after it ahead of their calls. Only a residual has to be waited for.
 #pragma once
 
-#include <c10/util/strides.h>
-
 #include "convolution.h"
 
 namespace autotuned {
@@ -128,7 +126,7 @@ private:
         if (cell.step->operation->role != Role::CONVOLVES) return false;
         const c10::Stack& arguments = cell.step->arguments;
         const Site::Result& result = *convolution->results[0];
-        if (x_.sizes() != at::IntArrayRef(result.sizes) || x_.strides() != at::IntArrayRef(result.strides)) return false;
+        if (!x_.sizes().equals(result.sizes) || !x_.strides().equals(result.strides)) return false;
         read_x_ = arguments[Convolution::X].toTensor();
         filters_ = tensor_at(arguments, Convolution::FILTERS), filter_bias_ = tensor_at(arguments, Convolution::BIAS);
         cell_of(read_x_)->mark_late(convolution);
@@ -157,7 +155,10 @@ private:
         } while (step->operation->role != role);
         return step;
     }
-    static bool is_ours_alone(const at::Tensor& tensor) { return tensor.use_count() == 1 && storage_of(tensor).use_count() == 1; }
+
+    static bool is_ours_alone(const at::Tensor& tensor) {
+        return tensor.use_count() == 1 && storage_of(tensor).use_count() == 1;
+    }
 
     // False unless the links that were described are all still pending.
     bool gather() {
@@ -188,7 +189,7 @@ private:
     }
 
     at::Tensor allocate(const std::optional<Site::Result>& like) const {
-        return like ? empty(x_, like->sizes, c10::contiguous_strides(like->sizes), like->dtype) : at::Tensor();
+        return like ? empty(x_, like->sizes, like->strides, like->dtype) : at::Tensor();
     }
 
     // A gradient that nothing else refers to lends its memory, which keeps the peak at the unfused sequence's.
@@ -199,7 +200,8 @@ private:
 
     uintptr_t address(int64_t position, bool is_written = false) const {
         const at::Tensor small = given(position);
-        return !small.defined() ? 0 : reinterpret_cast<uintptr_t>(is_written ? small.mutable_data_ptr() : small.const_data_ptr());
+        if (!small.defined()) return 0;
+        return reinterpret_cast<uintptr_t>(is_written ? small.mutable_data_ptr() : small.const_data_ptr());
     }
 
     // As the problems of chain/ and conv_chain/ order them.
@@ -247,9 +249,9 @@ private:
             cell_of(result)->adopt(out);
         } else {
             defer(result, step(channels, statistics));
-            cell_of(result)->ahead = tail_.adds
-                ? Ahead{tail_, {}, route_, arguments, alias_of(read_x_), cell_of(read_x_)->value, workspace}
-                : Ahead{tail_, out};
+            cell_of(result)->ahead = std::make_unique<Ahead>(
+                tail_.adds ? Ahead{tail_, {}, route_, arguments, alias_of(read_x_), cell_of(read_x_)->value, workspace}
+                           : Ahead{tail_, out});
         }
         results[0] = result, stack_ = std::move(results);
     }

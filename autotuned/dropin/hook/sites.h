@@ -28,7 +28,8 @@ struct Tail {
     bool operator==(const Tail&) const = default;
     Stage last() const { return cast ? CAST : activation ? ACTIVATION : adds ? ADD : NORM; }
     Tail through(Stage stage) const {
-        return {adds && stage >= ADD, stage >= ACTIVATION ? activation : Activation(), stage >= CAST ? cast : std::nullopt};
+        return {adds && stage >= ADD, stage >= ACTIVATION ? activation : Activation(),
+                stage >= CAST ? cast : std::nullopt};
     }
 };
 

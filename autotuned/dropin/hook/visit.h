@@ -59,7 +59,8 @@ public:
             bool is_alias = !cells.empty() && storage_of(result).is_alias_of(storage_of(*first_));
             if (is_alias) rewrap(result, Watched::of(*first_)->cell), ++aliases_[0];
         } else if (!operation.in_place && result.defined() && is_whole(result) && NormSizes::has(result.numel()) &&
-                   !Watched::of(result) && result.device() == first_->device() && is_on_default_stream(result.device())) {
+                   !Watched::of(result) && result.device() == first_->device() &&
+                   is_on_default_stream(result.device())) {
             watch(result);
         }
     }

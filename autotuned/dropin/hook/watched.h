@@ -66,22 +66,24 @@ public:
 // Null once `set_` has given the tensor another storage.
 inline Cell* cell_of(const at::Tensor& tensor) {
     Watched* watched = Watched::of(tensor);
-    bool is_its_own = watched && watched->cell->storage._unsafe_get_target() == storage_of(tensor).unsafeGetStorageImpl();
+    if (!watched) return nullptr;
+    const bool is_its_own = watched->cell->storage._unsafe_get_target() == storage_of(tensor).unsafeGetStorageImpl();
     return is_its_own ? watched->cell.get() : nullptr;
 }
 
 inline bool is_plain(const at::Tensor& tensor) {
     constexpr auto ABOVE_KERNELS = c10::autograd_dispatch_keyset_with_ADInplaceOrView | c10::autocast_dispatch_keyset;
     const c10::DispatchKeySet keys = tensor.key_set() - ABOVE_KERNELS;
-    return (keys == c10::DispatchKeySet(c10::DispatchKey::CUDA) || keys == c10::DispatchKeySet(c10::DispatchKey::CPU)) &&
+    return (keys == keys_of(c10::kCUDA) || keys == keys_of(c10::kCPU)) &&
            !tensor.unsafeGetTensorImpl()->has_symbolic_sizes_strides();
 }
 
 // It is all of its storage, in a dtype that chains have.
 inline bool is_whole(const at::Tensor& tensor) {
     const at::ScalarType dtype = tensor.scalar_type();
-    return (dtype == at::kBFloat16 || dtype == at::kHalf || dtype == at::kFloat) && is_plain(tensor) && tensor.numel() &&
-           !tensor.storage_offset() && tensor.is_non_overlapping_and_dense() && tensor.nbytes() == storage_of(tensor).nbytes();
+    return (dtype == at::kBFloat16 || dtype == at::kHalf || dtype == at::kFloat) && is_plain(tensor) &&
+           tensor.numel() && !tensor.storage_offset() && tensor.is_non_overlapping_and_dense() &&
+           tensor.nbytes() == storage_of(tensor).nbytes();
 }
 
 // Work on it may be deferred, since nobody can change it behind our back.
@@ -140,10 +142,10 @@ void for_operands(const c10::Stack& arguments, Visit visit) {
         if (Cell* cell = argument.isTensor() ? cell_of(argument.toTensor()) : nullptr) visit(*cell);
 }
 
-inline void defer(const at::Tensor& result, Step step) {
+inline void defer(const at::Tensor& result, Step&& step) {
     const std::shared_ptr<Cell>& cell = Watched::of(result)->cell;
     for_operands(step.arguments, [&](Cell& operand) { operand.pending_readers(), operand.readers.push_back(cell); });
-    cell->step = std::move(step);
+    cell->step = std::make_unique<Step>(std::move(step));
 }
 
 // The operator that asks for a pending tensor may have fetched its cuDNN or cuBLAS handle already. A step that uses the

@@ -66,7 +66,9 @@ struct Walk {
     }
 };
 
-INLINE float read_or(const PARAMETER* vector, i64 index, float absent) { return vector ? widen(vector[index]) : absent; }
+INLINE float read_or(const PARAMETER* vector, i64 index, float absent) {
+    return vector ? widen(vector[index]) : absent;
+}
 
 struct Slopes { float shift, slope; };  // of a statistic's dx, which is g * scale + (x - mean) * slope + shift
 struct Scalars { float momentum; double eps; float leak; };
@@ -175,7 +177,8 @@ INLINE Sums weighted(const Operands& o, const Geometry& g, const Sums& sums, i64
     return {sums.dy * weight, sums.products * weight};
 }
 
-INLINE void conclude_statistic(const Operands& o, const Geometry& g, const Scalars&, i64 at, Sums sums, Slopes* slopes) {
+INLINE void conclude_statistic(const Operands& o, const Geometry& g, const Scalars&, i64 at, Sums sums,
+                               Slopes* slopes) {
     const Kept kept{o.kept, g.channels.value, g.statistics};
     const float inv_std = widen(o.inv_std[at]), each = -inv_std / g.count;
     slopes[at] = {sums.dy * each, sums.products * inv_std * each * inv_std};

@@ -89,13 +89,16 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS) pass(
         if (kept && end && !threadIdx.x) copies.mean(row) = centre, copies.inv_std(row) = inverse;
         Incoming incoming[UNITS];
         Run<X> held[UNITS];
-        UNROLLED(u, UNITS) if (column_of(u) < end) incoming[u].read(o, offset(u)), held[u] = Run<X>::read(x + offset(u));
+        UNROLLED(u, UNITS) if (column_of(u) < end)
+            incoming[u].read(o, offset(u)), held[u] = Run<X>::read(x + offset(u));
 
         Floats gradients, values, scales, shifts;
         auto widened = [&](int u) {
             cast(held[u], values);
-            if (RECOMPUTES)
-                read_or(&forward.weight(0), column_of(u), 1, scales), read_or(&forward.bias(0), column_of(u), 0, shifts);
+            if (RECOMPUTES) {
+                read_or(&forward.weight(0), column_of(u), 1, scales);
+                read_or(&forward.bias(0), column_of(u), 0, shifts);
+            }
             auto norm = [&](int i) {
                 return Affine{forward.mean(row), forward.inv_std(row) * scales[i], shifts[i]}(values[i]);
             };
