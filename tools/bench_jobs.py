@@ -3,8 +3,8 @@
     python -m tools.bench_jobs [JOB]... [--mode warm] [--mode compile] [--results DIR]
 
 Each process first trains alone, from its first step. Then they take turns on the card, on the same data.
-Every job starts on an empty store, or on a --snapshot. With --together, that many jobs compile side by side before
-any of them is timed. The modes are:
+Every job starts on an empty store, or on a --snapshot. torch.compile works while the other modes train alone, and with
+--together, for several jobs side by side. The modes are:
 
 \b
 stock      PyTorch's defaults
@@ -25,8 +25,8 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
-from concurrent.futures import Future, ProcessPoolExecutor
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, ProcessPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
@@ -71,21 +71,22 @@ class _Remote(ProcessPoolExecutor):
         return self.submit(_call, method, *arguments).result()
 
 
-def _measure(
-    name: str, trainers: dict[str, _Remote], compiled_s: dict[str, list[float]], varying_steps: int
-) -> dict[str, Row]:
-    rows: dict[str, Row] = {}
+def _train_alone(name: str, mode: str, trainer: _Remote, varying_steps: int, taken: int = 0) -> list[float]:
+    """The seconds of each of its first steps, after those that it has `taken`."""
+    trainer.started.result()
+    if name in VARYING:
+        seconds = trainer("first_steps", varying_steps - taken)
+    else:
+        seconds = trainer("steps_until_tuned", _MOST_TUNING_S) if mode in OURS else trainer("first_steps", 4)
+    trainer("release_memory")
+    return list(seconds)
+
+
+def _measure(trainers: dict[str, _Remote], first_steps: dict[str, list[float]], varying_steps: int) -> dict[str, Row]:
+    rows: dict[str, Row] = {mode: {"first_steps_s": first_steps[mode]} for mode in trainers}
     for trainer in trainers.values():
-        trainer.started.result()
-    for mode, trainer in trainers.items():
-        if name in VARYING:
-            rows[mode] = {"first_steps_s": trainer("first_steps", varying_steps - len(compiled_s.get(mode, [])))}
-        elif mode in OURS:
-            rows[mode] = {"first_steps_s": trainer("steps_until_tuned", _MOST_TUNING_S)}
-        else:
-            rows[mode] = {"first_steps_s": trainer("first_steps", 4)}
-        rows[mode]["first_steps_s"][:0] = compiled_s.get(mode, [])
-    steps = max(2, round(_TURN_S / rows["stock"]["first_steps_s"][-1]))
+        trainer("first_steps", 2)  # takes its memory back
+    steps = max(2, round(_TURN_S / trainers["stock"]("seconds", 1)))
     # Each turn goes on to new data, so that a job whose shapes vary goes on meeting new ones.
     turns: list[dict[str, float]] = []
     while len(turns) < _LEAST_TURNS or (len(turns) < _MOST_TURNS and not _is_steady(_gains(turns, "cold"))):
@@ -142,27 +143,28 @@ def _report(name: str, rows: dict[str, Row]) -> None:
 @click.option("--varying-steps", default=300, help="How many first steps a job with varying shapes takes.")
 @click.option("--device", default="cuda", type=click.Choice(["cuda", "cpu"]))
 @click.option("--shrink", default=1, help="Divide each batch by this.")
-def main(names: Sequence[str], together: int, **options: Any) -> None:
+def main(names: Sequence[str], modes: Sequence[str], together: int, **options: Any) -> None:
     subprocess.run([sys.executable, "-m", "autotuned", "doctor", "--build"], capture_output=True)
     click.echo(
         f"{'job':16}{'mode':10}{'step ms':>8}{'GPU ms':>8}{'gain (quartiles)':>19}{'GiB':>6}{'first s':>8} longest"
     )
     names = names or list(JOBS)
-    cards = [_run_together(names[first : first + together], **options) for first in range(0, len(names), together)]
+    groups = [names[first : first + together] for first in range(0, len(names), together)]
+    cards = [run_together(dict.fromkeys(group, modes), **options) for group in groups]
     click.echo(cards[0])
 
 
-def _run_together(
-    names: Sequence[str],
-    modes: Sequence[str],
+def run_together(
+    further_modes: Mapping[str, Sequence[str]],
     results: Path | None,
     snapshot: str | None,
     varying_steps: int,
     device: str,
     shrink: int,
 ) -> str:
+    """Measures each job that has an entry, and returns the card's name."""
     with contextlib.ExitStack() as stack:
-        folders = {name: stack.enter_context(scratch_store(results and results / name)) for name in names}
+        folders = {name: stack.enter_context(scratch_store(results and results / name)) for name in further_modes}
 
         def remote(name: str, mode: str) -> _Remote:
             caches = stack.enter_context(tempfile.TemporaryDirectory())
@@ -170,20 +172,34 @@ def _run_together(
             environment |= {"TORCHINDUCTOR_CACHE_DIR": caches, "TRITON_CACHE_DIR": f"{caches}/triton"}
             return stack.enter_context(_Remote(environment, name, mode, device, shrink))
 
-        compilers = {(name, mode): remote(name, mode) for name in names for mode in modes if mode in COMPILED}
-        steps = {
-            (name, mode): trainer.submit(_call, "compile", _STEPS_TO_COMPILE if name in VARYING else 1)
-            for (name, mode), trainer in compilers.items()
+        everyone = {
+            (name, mode): remote(name, mode) for name in folders for mode in ("stock", "cold", *further_modes[name])
         }
-        compiled_s = {key: step.result() for key, step in steps.items()}
-        for name in names:
-            trainers = {mode: compilers.get((name, mode)) or remote(name, mode) for mode in ("stock", "cold", *modes)}
-            seconds = {mode: compiled_s[name, mode] for mode in modes if mode in COMPILED}
-            rows, card = _measure(name, trainers, seconds, varying_steps), trainers["stock"]("card")
+        compiling, seconds = {}, {}
+        for (name, mode), trainer in everyone.items():
+            if mode in COMPILED:
+                compiling[name, mode] = trainer.submit(
+                    _call, "first_steps", _STEPS_TO_COMPILE if name in VARYING else 1
+                )
+                trainer.submit(_call, "release_memory")
+        # The first steps of a job whose sizes vary are compared with stock's, so they wait for a quiet host.
+        for (name, mode), trainer in everyone.items():
+            if mode not in COMPILED and name not in VARYING:
+                seconds[name, mode] = _train_alone(name, mode, trainer, varying_steps)
+        wait([steps for (name, _), steps in compiling.items() if name not in VARYING])
+        for name in folders:
+            trainers = {mode: trainer for (job, mode), trainer in everyone.items() if job == name}
+            taken = {mode: compiling[name, mode].result() if mode in COMPILED else [] for mode in trainers}
+            first_steps = {
+                mode: seconds.get((name, mode))
+                or taken[mode] + _train_alone(name, mode, trainer, varying_steps, len(taken[mode]))
+                for mode, trainer in trainers.items()
+            }
+            rows, card = _measure(trainers, first_steps, varying_steps), trainers["stock"]("card")
             (folders[name] / "figures.json").write_text(json.dumps(rows))
             _report(name, rows)
             for trainer in trainers.values():
-                trainer.shutdown()
+                trainer.shutdown(wait=False)
     return str(card)
 
 

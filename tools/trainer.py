@@ -37,12 +37,10 @@ class Trainer:
         """The seconds of each."""
         return [self.seconds(1) for _ in range(count)]
 
-    def compile(self, steps: int) -> list[float]:
-        """The seconds of each of the first steps. Other processes get their memory back."""
-        seconds = self.first_steps(steps)
+    def release_memory(self) -> None:
+        """For the other processes, until this one's next turn."""
         self._optimizer.zero_grad()
         torch.cuda.empty_cache()
-        return seconds
 
     def steps_until_tuned(self, limit_s: float) -> list[float]:
         """The seconds of each step until the searches have stopped."""

@@ -31,6 +31,9 @@ struct Operation : Part {
     std::optional<c10::RegistrationHandleRAII> registration;
 
     bool is_norm() const { return role >= Role::NORM; }
+    bool may_use_cudnn() const {
+        return role == Role::CONVOLVES || aten.operator_name().name.starts_with("aten::cudnn");
+    }
 };
 
 inline at::Tensor tensor_at(const c10::Stack& stack, int64_t position) {

@@ -102,7 +102,12 @@ private:
         if (operation.is_norm()) NormSizes::add(first_->numel());
         static thread_local uint64_t calls = 0;  // each of the last few has shifted its bits in
         history = calls;
-        if (NormSizes::has(first_->numel())) calls = calls << 11 ^ mixed(operation.place, first_->numel()) >> 53;
+        if (!NormSizes::has(first_->numel())) return;
+        // A gradient's call tells by its saved tensors whether a norm comes next, as in all blocks but the first.
+        const bool follows_norm = in_backward() && std::ranges::any_of(tensors_, [](const at::Tensor* tensor) {
+            return cell_of(*tensor)->lineage.input != 0;
+        });
+        calls = calls << 11 ^ mixed(2 * operation.place + follows_norm, first_->numel()) >> 53;
     }
 
     template <class Other>

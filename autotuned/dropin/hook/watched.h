@@ -148,12 +148,15 @@ inline void defer(const at::Tensor& result, Step&& step) {
     cell->step = std::make_unique<Step>(std::move(step));
 }
 
-// The operator that asks for a pending tensor may have fetched its cuDNN or cuBLAS handle already. A step that uses the
-// same handle binds it to the default stream, and fetching it again undoes that.
-inline void return_handles_to_current_stream() {
+// The operator that asks for a pending tensor may have fetched its cuDNN handle already. A step that uses the same
+// handle binds it to the default stream, and fetching it again undoes that.
+inline void return_cudnn_to_current_stream() {
     static void* const library = dlopen("libtorch_cuda.so", RTLD_LAZY | RTLD_NOLOAD);
-    for (const char* getter : {"_ZN2at6native14getCudnnHandleEv", "_ZN2at4cuda24getCurrentCUDABlasHandleEv"})
-        if (void* found = library ? dlsym(library, getter) : nullptr) reinterpret_cast<void* (*)()>(found)();
+    static void* const getter = library ? dlsym(library, "_ZN2at6native14getCudnnHandleEv") : nullptr;
+    try {
+        if (getter) reinterpret_cast<void* (*)()>(getter)();
+    } catch (const c10::Error&) {  // this thread has no handle, and can't make one now
+    }
 }
 
 // Any access may get here, in any of the program's modes, so this first returns the thread to where kernels run.
@@ -166,8 +169,8 @@ inline void Cell::fill() {
     below.set_excluded(c10::autograd_dispatch_keyset_with_ADInplaceOrView | c10::autocast_dispatch_keyset);
     const c10::impl::ForceDispatchKeyGuard keys(below);
     const at::DisableRecordFunctionGuard unrecorded;  // the profiler may be the one who asks, and is not reentrant
-    const bool is_aside = !is_on_default_stream(held->device());
-    auto handles = c10::make_scope_exit([&] { if (is_aside) return_handles_to_current_stream(); });
+    const bool moves_handle = !is_on_default_stream(held->device()) && step->operation->may_use_cudnn();
+    auto handle = c10::make_scope_exit([&] { if (moves_handle) return_cudnn_to_current_stream(); });
     c10::OptionalStreamGuard stream;
     if (held->device().is_cuda()) stream.reset_stream(c10::Stream(c10::Stream::DEFAULT, held->device()));
     const bool kept_out = std::exchange(keeps_out_of_python, true);

@@ -51,14 +51,10 @@ def matches(graph: Graph) -> list[Match]:
     recomputes = partitioning.activation_memory_budget < 1 or partitioning.aggressive_recomputation
     if recomputes or any(_TRANSFORMS.search(str(node.target)) for node in graph.nodes if node.op == "call_function"):
         return []
-    found: list[Match] = []
-    for node in reversed(graph.nodes):
-        is_nested = len(node.meta.get("source_fn_stack", ())) > 1  # as in a checkpointed block
-        if node.target is F.batch_norm and not is_nested and (match := _match(node)):
-            ours = {link for later in found for link in later.nodes}
-            if any(user.target in _READERS or user in ours for user in match.nodes[-1].users):
-                found.append(match)
-    return found
+    # A longer stack is that of a subgraph, such as a checkpointed block.
+    outermost = (node for node in reversed(graph.nodes) if len(node.meta.get("source_fn_stack", ())) <= 1)
+    found = filter(None, (_match(node) for node in outermost if node.target is F.batch_norm))
+    return [match for match in found if any(user.target in _READERS for user in match.nodes[-1].users)]
 
 
 def _example(node: Any) -> Any:
