@@ -189,7 +189,9 @@ def run_together(
         wait([steps for (name, _), steps in compiling.items() if name not in VARYING])
         for name in folders:
             trainers = {mode: trainer for (job, mode), trainer in everyone.items() if job == name}
-            taken = {mode: compiling[name, mode].result() if mode in COMPILED else [] for mode in trainers}
+            taken: dict[str, list[float]] = {
+                mode: compiling[name, mode].result() if mode in COMPILED else [] for mode in trainers
+            }
             first_steps = {
                 mode: seconds.get((name, mode))
                 or taken[mode] + _train_alone(name, mode, trainer, varying_steps, len(taken[mode]))
