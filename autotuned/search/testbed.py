@@ -20,7 +20,7 @@ _GUARD_BYTES = 4096
 _GUARD = 0xA5
 _POISON = 0xFF  # NaN in every dtype
 # Primes, one for each slot, so that no stride or wrapped index lands on the same values again.
-_PERIODS = (65521, 65519, 65497, 65479, 65449, 65447, 65437, 65423)
+_PERIODS = (65521, 65519, 65497, 65479, 65449, 65447, 65437, 65423, 65419, 65413, 65407, 65393)
 _COPY_ALIGNMENT = 16  # in elements, of the copies that spread a pattern
 
 

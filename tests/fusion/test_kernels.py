@@ -5,10 +5,15 @@ import os
 import pytest
 import torch
 
+from autotuned.core.keys import key_for
 from autotuned.core.plan import Task
 from autotuned.devices.registry import get_device
+from autotuned.dropin.stock import stock_family
+from autotuned.operators import conv, conv_chain
 from autotuned.operators.chain import OPERATOR, cuda, unfused
 from autotuned.operators.chain.problem import ACTIVATIONS, ChainProblem
+from autotuned.search.contest import Terms
+from autotuned.search.search import Search
 from autotuned.search.vetting import fault_of
 from tests.support.emulated_gpu import emulated_gpu
 from tests.support.fusion import distance
@@ -53,6 +58,19 @@ def test_every_candidate_of_random_chains_is_right(norm, rng):
         device, plans = plans_of(chain := random_chain(rng, norm))
         for detail, plan in plans.items():
             assert fault_of(chain, device, plan) is None, (detail, str(chain))
+
+
+@pytest.mark.parametrize("problem", conv_chain.OPERATOR.samples, ids=str)
+def test_a_search_checks_folded_convolutions_and_times_pytorchs(problem):
+    device = get_device("cuda:0" if HAS_GPU else "cpu")
+    ours = conv_chain.OPERATOR.module("cuda").families(device if HAS_GPU else emulated_gpu())
+    families = [*ours, stock_family(conv_chain.OPERATOR, problem, device)]
+    key = key_for(conv.OPERATOR, problem.folded, device)
+    trials = Search(key, problem, Task(problem, device), families, Terms(), None).measure().trials
+    assert {trial.stock for trial in trials if not trial.rejected} == {True, False}
+    assert not [
+        trial for trial in trials if trial.rejected and "cudnn" not in trial.name and "onednn" not in trial.name
+    ]
 
 
 def random_operands(chain):

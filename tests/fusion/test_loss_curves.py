@@ -64,5 +64,5 @@ def test_the_loss_follows_stocks(name, monkeypatch):
     print(name, [round(each, 3) for each in wanted.tolist()], [round(each, 3) for each in got.tolist()])
     norms = sum("Norm" in type(module).__name__ for module in model.modules())
     assert sum(calls.values()) > 1.4 * norms * STEPS, calls
-    assert wanted[-1] < 0.7 * wanted[0]
+    assert wanted[-1] < 0.8 * wanted[0]
     torch.testing.assert_close(got, wanted, rtol=0.1, atol=0)

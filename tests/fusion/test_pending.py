@@ -102,6 +102,17 @@ def test_a_pending_tensor_outlives_the_drop_in(norm, values, monkeypatch):
     assert distance(y, wanted) < 1e-5
 
 
+@pytest.mark.filterwarnings("ignore:`torch.jit.trace")
+@torch.no_grad()
+def test_a_trace_does_not_take_a_watched_tensor_for_a_constant(norm, values, monkeypatch):
+    model = nn.Sequential(nn.Conv2d(8, 8, 1).to(DEVICE), norm, nn.ReLU()).eval()
+    wanted = model(values)
+    with fusing(monkeypatch):
+        for _ in range(LEARNING_STEPS):
+            model(values)
+        assert distance(torch.jit.trace(model, -values)(values), wanted) < 5e-3
+
+
 def test_the_variable_turns_fusion_off(monkeypatch):
     monkeypatch.setenv("AUTOTUNED_FUSE", "0")
     program = Program(KINDS["residual"], 0)
