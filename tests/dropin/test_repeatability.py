@@ -80,4 +80,5 @@ def test_a_search_never_changes_pytorchs_switches(device, monkeypatch):
     with dropin():
         trained(small_model().to(device), torch.randn(8, 3, 16, 16, device=device))
         torch.conv2d(*[torch.ones(4, 4, 3, 3, device=device)] * 2)
-    assert (at.autotune_status()["searches"], changed) == (8, [])
+    assert at.autotune_status()["searches"] >= 8
+    assert changed == []

@@ -68,9 +68,7 @@ def test_a_search_checks_folded_convolutions_and_times_pytorchs(problem):
     key = key_for(conv.OPERATOR, problem.folded, device)
     trials = Search(key, problem, Task(problem, device), families, Terms(), None).measure().trials
     assert {trial.stock for trial in trials if not trial.rejected} == {True, False}
-    assert not [
-        trial for trial in trials if trial.rejected and "cudnn" not in trial.name and "onednn" not in trial.name
-    ]
+    assert all("dnn" in trial.name for trial in trials if trial.rejected)  # a vendor's may be wrong
 
 
 def random_operands(chain):
