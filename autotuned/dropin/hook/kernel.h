@@ -84,11 +84,11 @@ struct Verdict {
         return kernel.python.template call<Result, Args...>(kernel.aten, keys, args...);
     }
 
-    void finish(const Kernel& kernel, const Call& call) const {
+    void finish(const Kernel& kernel, const Call& call, double least_seconds = 0) const {
         if (!sighted.sighting) return;
         unsigned counted = (1u << kernel.traits.masked_parts) - 1;
         int problems = route && !route->is_stand_in() ? 0 : counted ? std::popcount(call.mask & counted) : 1;
-        double least_seconds = kernel.traits.gpu ? call.nbytes / GPU_BYTES_A_SECOND : 0;
+        if (kernel.traits.gpu) least_seconds = std::max(least_seconds, call.nbytes / GPU_BYTES_A_SECOND);
         shared.note_stock_call(sighted, least_seconds, kernel.counters, problems);
     }
 

@@ -27,6 +27,8 @@ struct ChainPlan {
     }
 };
 
+constexpr double UNFUSED_HOST_SECONDS = 20e-6;  // its calls run apart from the planner's, so nothing times them
+
 // The route of a chain for which a kernel of ours has won. Until then this counts the calls, and wakes Python.
 inline std::shared_ptr<const Route> winning_route(Planner planner, const at::Tensor& token,
                                                   at::IntArrayRef description, int64_t nbytes) {
@@ -41,7 +43,7 @@ inline std::shared_ptr<const Route> winning_route(Planner planner, const at::Ten
         verdict.hand_over<int64_t, const at::Tensor&, at::IntArrayRef>(kernel, call, keys, token, description);
         route = Routes::instance().find(call);
     } else {
-        verdict.finish(kernel, call);
+        verdict.finish(kernel, call, UNFUSED_HOST_SECONDS);
     }
     return route && route->is_current() && route->has_stages() ? route : nullptr;
 }

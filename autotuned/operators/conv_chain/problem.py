@@ -29,7 +29,7 @@ class ConvChainProblem(Problem):
     """
 
     group: ClassVar[str] = "aten::conv_chain"
-    compile_s: ClassVar[float] = 2.0
+    compile_s: ClassVar[float] = 0.5
     allow_tf32: ClassVar[bool] = True
 
     input: Shape
