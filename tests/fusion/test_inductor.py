@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.backends.distributed import DDPOptimizer
 from torch._inductor import config
 from torch._inductor.codecache import FxGraphCachePickler, FxGraphHashDetails
 from torch.utils.checkpoint import checkpoint
@@ -58,10 +59,12 @@ def small_chains_win(monkeypatch):
         yield
 
 
-def assert_as_eager(model, backend):
-    stock = copy.deepcopy(model)
-    for ours, theirs in zip(outcome(model, torch.compile(model, backend=backend)), outcome(stock, stock), strict=True):
-        assert distance(ours, theirs) < 1e-3
+def assert_as_eager(model, backend, steps=1, **options):
+    stock, compiled = copy.deepcopy(model), torch.compile(model, backend=backend, **options)
+    for _ in range(steps):
+        model.zero_grad(), stock.zero_grad()
+        for ours, theirs in zip(outcome(model, compiled), outcome(stock, stock), strict=True):
+            assert distance(ours, theirs) < 1e-3
 
 
 class OurPassesAlone:
@@ -77,7 +80,8 @@ class OurPassesAlone:
         return aot_autograd(fw_compiler=self._after_autograd)(module, inputs)
 
     def _after_autograd(self, module, inputs):
-        AbsorbAdds()(module.graph), module.recompile()
+        for _ in range(2):  # as under compiled autograd
+            AbsorbAdds()(module.graph), module.recompile()
         self.backward += [node.args for node in module.graph.nodes if node.target is CHAIN_BACKWARD]
         return torch._functorch.aot_autograd.make_boxed_func(module)
 
@@ -104,6 +108,36 @@ def test_only_whole_chains_are_taken_and_they_train_as_eager_does(ending, taken,
     assert [(call[1] is not None, call[6]) for call in backend.forward] == [taken] * 2 * bool(taken)
     # Only the first block's result goes to two branches.
     assert sum(call[1] is not None for call in backend.backward) == (taken == (True, "relu"))
+
+
+def test_a_result_with_three_branches_gets_all_their_gradients(monkeypatch):
+    class Tapped(Net):
+        def forward(self, x):
+            y = self.block(x * 1, 0)
+            return self.convs[2](self.block(y, 1)) + self.convs[2](y)
+
+    monkeypatch.setattr(contest, "_wins", lambda *_: True)
+    with fusing(monkeypatch):
+        assert_as_eager(Tapped(ENDINGS["residual"][0]), backend := OurPassesAlone())
+    assert [call[1] is not None for call in backend.backward] == [False, True]
+
+
+def test_chains_are_taken_from_the_graphs_that_ddp_splits_off(monkeypatch):
+    monkeypatch.setattr(contest, "_wins", lambda *_: True)
+    splitter = DDPOptimizer(
+        bucket_bytes_cap=1 << 20, backend_compile_fn=(backend := OurPassesAlone()), first_bucket_cap=1
+    )
+    with fusing(monkeypatch):
+        assert_as_eager(Net(lambda y, x: y.relu()), splitter.compile_fn)
+    assert backend.forward
+
+
+def test_a_rival_that_inductor_fails_to_compile_leaves_it_the_chain(monkeypatch):
+    monkeypatch.setattr(torch._inductor, "compile", lambda *_: {}["a failure of any kind"])
+    with fusing(monkeypatch):
+        at.set_flags({"FLAGS_use_autotune": True})
+        assert_as_eager(Net(ENDINGS["residual"][0]), backend := OurPassesAlone())
+    assert not backend.forward
 
 
 def test_a_checkpointed_chain_is_left_to_inductor(monkeypatch):
@@ -154,11 +188,12 @@ def test_a_programs_own_pass_is_kept(monkeypatch):
 
 
 @pytest.mark.skipif(not HAS_GPU, reason="on a CPU, Inductor takes half a minute to compile it")
-def test_inductor_is_timed_against_our_kernels_and_then_calls_them(monkeypatch, tmp_path):
+@pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
+def test_inductor_is_timed_against_our_kernels_and_then_calls_them(mode, monkeypatch, tmp_path):
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
     with fusing(monkeypatch):
         at.set_flags({"FLAGS_use_autotune": True})
-        assert_as_eager(Net(ENDINGS["residual"][0]), "inductor")
+        assert_as_eager(Net(ENDINGS["residual"][0]), "inductor", steps=4, mode=mode)
         contests = [state for state in process().problems.all() if str(state.subject).endswith("compiled")]
         assert [sum(trial.stock for trial in state.ranked()) for state in contests] == [1, 1]
         assert {text.split()[1] for text in fused_calls()} == {

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from tests.fusion.programs import KINDS, Program
-from tests.support.fusion import distance, fused_count, fusing
+from tests.support.fusion import distance, fused_calls, fused_count, fusing
 from tests.support.light import DEVICE, HAS_GPU
 
 LEARNING_STEPS = 8
@@ -111,6 +111,26 @@ def test_a_trace_does_not_take_a_watched_tensor_for_a_constant(norm, values, mon
         for _ in range(LEARNING_STEPS):
             model(values)
         assert distance(torch.jit.trace(model, -values)(values), wanted) < 5e-3
+
+
+@pytest.mark.parametrize("collected", ["convolution", "sum"])
+@torch.no_grad()
+def test_results_that_are_collected_unread_do_not_keep_their_inputs(collected, norm, values, monkeypatch):
+    conv = nn.Conv2d(32, 8, 1).to(DEVICE)
+    wide = values.repeat(1, 4, 1, 1)
+
+    def step():
+        F.relu(total := norm.eval()(y := conv(wide.clone())) + values.clone())
+        return y if collected == "convolution" else total
+
+    with fusing(monkeypatch):
+        for _ in range(2 * LEARNING_STEPS):
+            step()
+        assert any("conv" in chain and calls for chain, calls in fused_calls().items())
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True) as profile:
+            results = [step() for _ in range(20)]
+    held = sum(event.nbytes() for event in profile.profiler.kineto_results.events() if event.name() == "[memory]")
+    assert values.nbytes <= held / len(results) < 1.4 * values.nbytes
 
 
 def test_the_variable_turns_fusion_off(monkeypatch):

@@ -72,7 +72,7 @@ private:
         const Site::Result& like = *site_->results[0];
         step.arguments[X] = alias_of(x_), step.strides = like.strides;
         const at::Tensor y = hollow(x_, like.sizes, like.strides, like.dtype);
-        defer(y, std::move(step));
+        defer(y, std::move(step)), keep_one_pending(*site_, y);
         stack_ = {y};
     }
 };

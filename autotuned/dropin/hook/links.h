@@ -107,6 +107,7 @@ private:
             if (ahead && ahead->tail == lineage.tail) cell.adopt(ahead->result);
             else cell.ahead = std::move(ahead);
             cell.lineage = std::move(lineage);
+            if (stage() == Tail::ADD) keep_one_pending(*site_, stack_[0].toTensor());
         } else {
             if (parent.step) norm->blame();
             visit_.run(lock_, keys_, stack_, {&parent});

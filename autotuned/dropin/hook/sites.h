@@ -46,6 +46,8 @@ struct Head {
 
 using Description = c10::SmallVector<int64_t, 64>;  // of a problem, for its planner
 
+struct Cell;
+
 // Calls are at the same site if they are alike, and so were the few before them, as in a branch predictor.
 struct Site {
     // From the last time that PyTorch's kernel ran here, which thereby also accepted the arguments.
@@ -63,6 +65,7 @@ struct Site {
     bool is_wanted = false;  // of a link: the norm that it led to last time would have absorbed it
     at::Tensor token;        // has no elements, and tells a planner the device
     Description description;  // of a convolution
+    std::weak_ptr<Cell> last;  // the result of its last deferred call
 
     // Of a norm.
     Tail seen, expected;

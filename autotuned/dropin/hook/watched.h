@@ -148,6 +148,13 @@ inline void defer(const at::Tensor& result, Step&& step) {
     cell->step = std::make_unique<Step>(std::move(step));
 }
 
+// For a call whose inputs may be larger than its result. A program that collects such results without reading them
+// would hold all their inputs, so each is computed when the next is deferred.
+inline void keep_one_pending(Site& site, const at::Tensor& result) {
+    const auto last = std::exchange(site.last, Watched::of(result)->cell).lock();
+    if (last && last->step && last != Watched::of(result)->cell) last->note_stranger(), last->fill();
+}
+
 // The operator that asks for a pending tensor may have fetched its cuDNN handle already. A step that uses the same
 // handle binds it to the default stream, and fetching it again undoes that.
 inline void return_cudnn_to_current_stream() {

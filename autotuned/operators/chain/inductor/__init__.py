@@ -13,11 +13,11 @@ def custom_passes() -> contextlib.ExitStack:
     undo = contextlib.ExitStack()
 
     def remove(config: ModuleType, slot: str, ours: object) -> None:
-        if getattr(config, slot) is ours:
+        if isinstance(getattr(config, slot), type(ours)):
             setattr(config, slot, None)
 
     def add(config: ModuleType) -> None:
-        passes = import_module(f"{__name__}.passes").PASSES
+        passes = getattr(import_module(f"{__name__}.passes"), "PASSES", {})  # none yet if that is what imports Inductor
         if not any(getattr(config, slot) for slot in passes):
             for slot, ours in passes.items():
                 setattr(config, slot, ours)

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from autotuned.base import settings
+from autotuned.base.errors import BackendError
 from autotuned.core.problem import Scalars
 from autotuned.devices.registry import get_device
 from autotuned.dropin.stock import stock_family
@@ -87,11 +88,18 @@ def _compiled(chain: ChainProblem, scalars: Scalars, device: torch.device) -> An
         inputs: list[Any] = [
             torch.empty_strided(one.shape, one.strides, dtype=getattr(torch, one.dtype), device=device) for one in read
         ]
-        compiled = torch._inductor.compile(make_fx(compute, tracing_mode="fake")(*inputs), inputs)
+        # The program's options may reach this thread, but Inductor's CUDA graphs work only on the one that began them.
+        graph, options = make_fx(compute, tracing_mode="fake")(*inputs), {"triton.cudagraphs": False}
+        compiled = torch._inductor.compile(graph, inputs, options)
         compiled(*inputs)  # which is when it tunes its own kernels
         return compiled
 
-    return _apart(compile_and_try, device)
+    try:
+        return _apart(compile_and_try, device)
+    except torch.OutOfMemoryError:
+        raise
+    except Exception as error:
+        raise BackendError(f"Inductor could not compile it: {error!r}") from None
 
 
 def _apart(work: Callable[[], _Result], device: torch.device) -> _Result:

@@ -8,7 +8,6 @@ from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_file
 from torch.fx import Graph, Node
 
 from autotuned.base import settings
-from autotuned.base.errors import Error
 from autotuned.operators.chain.inductor import contest
 from autotuned.operators.chain.inductor.matching import matches
 from autotuned.operators.chain.inductor.operators import CHAIN, CHAIN_BACKWARD
@@ -36,7 +35,7 @@ class TakeChains(_Pass):
             here = [match for match in found if match.device == device]
             try:
                 winners = contest.winners({match.chain for match in here}, device)
-            except Error as error:
+            except Exception as error:  # Inductor has many ways to fail, and the program asked for none of this
                 _log.info("Inductor keeps its batch norms on %s: %s", device, error)
                 continue
             # The last come first, so that each one's arguments are still in the graph.
@@ -52,9 +51,9 @@ class AbsorbAdds(_Pass):
 
     def __call__(self, graph: Graph) -> None:
         for node in graph.find_nodes(op="call_function", target=CHAIN_BACKWARD):
-            dy, _, saved, *rest = node.args
+            dy, other, saved, *rest = node.args  # compiled autograd has a graph go through this twice
             is_add = dy.target is torch.ops.aten.add.Tensor and not dy.kwargs and len(dy.users) == 1
-            if saved is not None and is_add and all(_is_like(term, dy) for term in dy.args):
+            if other is None and saved is not None and is_add and all(_is_like(term, dy) for term in dy.args):
                 node.args = (*dy.args, saved, *rest)
                 if inputs := node.meta.get("eager_input_vals"):  # whose strides Inductor is to give the operator
                     node.meta["eager_input_vals"] = (inputs[0][0], inputs[0][0], *inputs[0][2:]), inputs[1]
