@@ -52,7 +52,7 @@ def outcome(model, run):
 
 @pytest.fixture(autouse=True)
 def small_chains_win(monkeypatch):
-    monkeypatch.setattr(matching, "LEAST_BYTES", 0)
+    monkeypatch.setattr(matching, "LARGE_BYTES", 0)
     monkeypatch.setattr(contest, "_CLEAR_GAIN", 0)
     torch._dynamo.reset()
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):

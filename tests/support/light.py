@@ -24,7 +24,7 @@ _SIZES = [1, 2, 3, 5, 7, 8, 12, 16, 24, 33]
 
 
 @contextlib.contextmanager
-def light_operators(monkeypatch, *groups):
+def light_operators(monkeypatch, *groups, least_bytes=0):
     """The drop-in takes their calls of any size, and no other operator's. Without a GPU, it does so on the CPU."""
     autotuned.torch.enable(), autotuned.torch.disable()  # lists the kernels
     usual, module_for = list(install._kernels), Operator._module_for
@@ -34,7 +34,7 @@ def light_operators(monkeypatch, *groups):
             number,
             each.operator,
             GPU if HAS_GPU else CPU,
-            each.aten._replace(light=each.aten.light._replace(least_bytes=0)),
+            each.aten._replace(light=each.aten.light._replace(least_bytes=least_bytes)),
         )
         for number, each in enumerate(listed)
     ]

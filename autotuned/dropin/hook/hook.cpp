@@ -97,6 +97,7 @@ EXPORT void autotuned_hold(const Traits* traits) {
     kernel->python = kernel->registered(traits->is_light ? c10::DispatchKey::PrivateUse3 : kernel->key());
     kernels[traits->number] = kernel;
     if (planner >= 0) planners[planner] = kernel;
+    if (planner == CHAINS) NormSizes::large_bytes = traits->least_bytes;
 }
 
 EXPORT void autotuned_take_over(int64_t number) {
@@ -122,7 +123,7 @@ EXPORT void autotuned_link(int64_t place, const Part* part, int64_t planner) {
 }
 
 EXPORT void autotuned_release() {
-    Lock(), Site::sites.clear();
+    Lock(), Site::sites.clear(), NormSizes::clear();
     std::erase_if(operations, [](const auto& entry) {
         if (entry.second->role != Role::SHARES) entry.second->registration.reset();
         return !entry.second->registration;

@@ -274,7 +274,6 @@ private:
         return step;
     }
 
-    enum Kind { BATCH, GROUP, LAYER };  // as in chain/problem.py
     static constexpr double NEGLIGIBLE = 1e-30;
 };
 

@@ -15,6 +15,8 @@ enum class Role : int64_t {
     READS, VIEWS, ALLOCATES, SHARES, COPIES, CASTS, ADDS, ACTIVATES, GATES, CONVOLVES, NORM, NORM_GRADIENT
 };
 
+enum NormKind { BATCH, GROUP, LAYER };  // as in chain/problem.py
+
 struct Part {
     Role role;
     int64_t kind;  // which activation, or which norm

@@ -1,23 +1,10 @@
 // One call of an operator that fusion has taken, and how it runs when it is not deferred.
 #pragma once
 
+#include "norm_sizes.h"
 #include "watched.h"
 
 namespace autotuned {
-
-// The counts of elements that norms have had. Only such results are watched, and none before the first norm.
-class NormSizes {
-public:
-    static inline std::atomic<bool> any = false;
-
-    static void add(int64_t count) { word(count) |= bit(count), any = true; }
-    static bool has(int64_t count) { return word(count).load(std::memory_order_relaxed) & bit(count); }
-
-private:
-    static inline std::atomic<uint64_t> words_[1024];
-    static std::atomic<uint64_t>& word(int64_t count) { return words_[mixed(0, count) >> 54]; }
-    static uint64_t bit(int64_t count) { return uint64_t(1) << (mixed(0, count) >> 48 & 63); }
-};
 
 class Visit : Trust {
 public:
@@ -33,7 +20,7 @@ public:
     bool may_join() const {
         const bool is_promising = operation.role == Role::CONVOLVES
                                       ? !c10::GradMode::is_enabled() && !in_backward()
-                                      : operation.is_norm() || (has_watched && operation.role >= Role::COPIES);
+                                      : has_watched && operation.role >= Role::COPIES;
         return is_promising && first_ && is_on_default_ && is_plain(*first_);
     }
 
@@ -99,7 +86,7 @@ private:
 
     void remember() {
         if (operation.role == Role::VIEWS || !first_ || !is_plain(*first_)) return;
-        if (operation.is_norm()) NormSizes::add(first_->numel());
+        if (operation.is_norm()) NormSizes::consider(operation, *first_);
         static thread_local uint64_t calls = 0;  // each of the last few has shifted its bits in
         history = calls;
         if (!NormSizes::has(first_->numel())) return;

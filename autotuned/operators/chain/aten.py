@@ -14,7 +14,7 @@ from autotuned.dropin.signatures import Settings
 from autotuned.dropin.translation import CHAIN_PLANNER, AtenKernel, Declined, Light, Part, Stages, Translation
 from autotuned.operators.chain import inductor, unfused
 from autotuned.operators.chain.inductor import contest
-from autotuned.operators.chain.problem import ACTIVATIONS, NORMS, ChainProblem
+from autotuned.operators.chain.problem import ACTIVATIONS, LARGE_BYTES, NORMS, ChainProblem
 
 _DTYPES = {5: "float16", 6: "float32", 15: "bfloat16"}  # by c10::ScalarType
 _NORMS = {"native_batch_norm": "batch", "cudnn_batch_norm": "batch"}
@@ -54,7 +54,9 @@ class _Vector(NamedTuple):
 
 
 def kernels(platform: Platform) -> list[AtenKernel]:
-    return [AtenKernel(CHAIN_PLANNER, _translate, light=Light(), links=_LINKS, companion=inductor.custom_passes)]
+    return [
+        AtenKernel(CHAIN_PLANNER, _translate, light=Light(LARGE_BYTES), links=_LINKS, companion=inductor.custom_passes)
+    ]
 
 
 def _translate(settings: Settings, token: Tensor, description: Sequence[int]) -> Translation:

@@ -17,6 +17,7 @@ from autotuned.operators.chain import reference
 
 NORMS = ("batch", "group", "layer")
 ACTIVATIONS = (None, "relu", "relu6", "leaky_relu", "silu", "hardswish", "gelu", "gelu_tanh")
+LARGE_BYTES = 16 << 20  # of x; the host takes longer over a smaller chain's calls than the device does
 _LARGEST = 2**25  # the check holds all elements of a statistic, and of a channel, on the host
 
 

@@ -19,9 +19,8 @@ from autotuned.base.dtypes import NEGLIGIBLE
 from autotuned.base.errors import ArgumentError, ArgumentTypeError
 from autotuned.base.layout import dense_strides
 from autotuned.operators.chain.inductor.operators import chain_of
-from autotuned.operators.chain.problem import ChainProblem
+from autotuned.operators.chain.problem import LARGE_BYTES, ChainProblem
 
-LEAST_BYTES = 16 << 20  # the host takes longer over a smaller call than the device does
 _VECTORS = ("running_mean", "running_var", "weight", "bias")
 _TRANSFORMS = re.compile("_increment_nesting|_dual")  # our operators have no rules for vmap or forward gradients
 
@@ -90,7 +89,7 @@ def _is_taken(given: dict[str, Any], x: torch.Tensor) -> bool:
     if any(one is None or one.dtype != torch.float32 or not one.is_contiguous() for one in vectors):
         return False
     is_plain = given["training"] is True and type(given["momentum"]) is type(given["eps"]) is float
-    is_large = x.numel() * x.element_size() >= LEAST_BYTES
+    is_large = x.numel() * x.element_size() >= LARGE_BYTES
     return is_plain and given["eps"] >= NEGLIGIBLE and is_large and x.stride() == dense_strides(tuple(x.shape), True)
 
 
