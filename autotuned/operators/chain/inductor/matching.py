@@ -65,7 +65,7 @@ def _match(norm: Node) -> Match | None:
     call = inspect.signature(F.batch_norm).bind(*norm.args, **norm.kwargs)
     call.apply_defaults()
     given, x = call.arguments, _example(call.arguments["input"])
-    if x is None or not _is_taken(given, x) or not _example(norm).requires_grad:
+    if x is None or not _is_taken(given, x) or not getattr(_example(norm), "requires_grad", False):
         return None
     nodes, other, activation, leak = [norm], None, None, 0.0
     if (add := _next_link(norm)) and (other := _residual(add, norm, x)):
