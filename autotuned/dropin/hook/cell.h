@@ -118,9 +118,11 @@ struct Cell {
         lineage.is_open = false, prefix = {};
     }
 
+    void fill_for_stranger() { note_stranger(), fill(); }
+
     // Runs all that still has to read it.
     void before_write() {
-        for (const auto& reader : pending_readers()) reader->note_stranger(), reader->fill();
+        for (const auto& reader : pending_readers()) reader->fill_for_stranger();
         readers.clear();  // only now, since a fill may throw
         lineage = {}, prefix = {}, value = next_value();
     }
@@ -141,7 +143,7 @@ struct Cell {
         // A node of the backward pass keeps to its current stream, and the engine records an event after it.
         bool is_in_order = held && in_backward() && !PyGILState_Check() && is_on_default_stream(held->device());
         bool has_work = step || !pending_readers().empty();
-        note_stranger(), fill(), before_write();
+        fill_for_stranger(), before_write();
         asked = is_in_order && how == asked + 1 ? how : EXPOSED_FOR_GOOD;
         if (!held || !is_late || (is_in_order && !has_work)) return;
         if (held->device().is_cuda()) wait_for_default_stream(held->device());

@@ -6,22 +6,21 @@
 
 namespace autotuned {
 
-class Convolution {
+class Convolution : JoiningCall {
 public:
     enum Position { X, FILTERS, BIAS, STRIDE, PADDING, DILATION, TRANSPOSED, OUTPUT_PADDING, GROUPS };
 
-    Convolution(Visit& visit, c10::DispatchKeySet keys, c10::Stack& stack)
-        : visit_(visit), keys_(keys), stack_(stack), x_(stack[X].toTensor()) {}
+    using JoiningCall::JoiningCall;
 
     void run() {
-        if (!is_suitable()) return visit_.run(lock_, keys_, stack_);
+        if (!is_suitable()) return run_unfused();
         const bool is_wanted = site_->visit() && std::exchange(site_->is_wanted, false) && site_->is_known();
         if (is_wanted) NormSizes::add(x_.numel());  // so that the next x is watched
         if (is_wanted && guarded(x_)) {
             put_off();
         } else {
             describe();
-            visit_.run(lock_, keys_, stack_);
+            run_unfused();
             const at::Tensor& y = stack_[0].toTensor();
             if (!learn(*site_, stack_, y, x_.scalar_type()) || y.nbytes() < planner().traits.least_bytes) return;
         }
@@ -29,12 +28,7 @@ public:
     }
 
 private:
-    Lock lock_;
-    Visit& visit_;
-    c10::DispatchKeySet keys_;
-    c10::Stack& stack_;
-    const at::Tensor x_;
-    std::shared_ptr<Site> site_;
+    const at::Tensor x_ = stack_[X].toTensor();
 
     static const Kernel& planner() { return *planners[CONVOLUTIONS]; }
 
@@ -44,8 +38,7 @@ private:
             if (const at::Tensor small = tensor_at(stack_, position); small.defined())
                 if (!is_plain(small) || !small.is_non_overlapping_and_dense()) return false;
         if (!is_whole(x_) || stack_[TRANSPOSED].toBool()) return false;
-        site_ = Site::of(visit_.operation, stack_, visit_.history);
-        if (!site_->token.defined()) site_->token = empty(x_, 0, 1, x_.scalar_type());
+        if (!find_site().token.defined()) site_->token = empty(x_, 0, 1, x_.scalar_type());
         const Call call(planner().traits, false, site_->token);
         return call.signable && (call.words[0] & Call::ENABLED) && (call.words[0] & Call::TF32);
     }
@@ -64,11 +57,11 @@ private:
 
     // The program may change its parameters at any time, so the step gets copies.
     void put_off() {
-        Step step{&visit_.operation, site_, stack_};
+        Step step{&operation_, site_, stack_};
         for (const Position position : {FILTERS, BIAS})
             if (const at::Tensor small = tensor_at(stack_, position); small.defined())
                 step.arguments[position] = small.clone();
-        cell_of(x_)->note_stranger(), cell_of(x_)->fill();
+        cell_of(x_)->fill_for_stranger();
         const Site::Result& like = *site_->results[0];
         step.arguments[X] = alias_of(x_), step.strides = like.strides;
         const at::Tensor y = hollow(x_, like.sizes, like.strides, like.dtype);

@@ -28,13 +28,12 @@ struct Fuser<Result(Args...)> : c10::OperatorKernel {
         auto call = [&](const c10::KernelFunction& kernel) -> Result {
             return kernel.template call<Result, Args...>(operation.aten, keys, args...);
         };
-        if (!NormSizes::any && !operation.is_norm() && operation.role != Role::SHARES) return call(operation.next);
+        if (operation.role == Role::SHARES) return Visit(operation, args...).expose_all(), call(operation.next);
+        if (!NormSizes::any && !operation.is_norm()) return call(operation.next);
         // What an operator calls in its turn is covered by its own visit. A trace would take a watched result for a
         // constant, since it records some operators' inner calls and knows their results by their identity.
-        if (operation.role != Role::SHARES && (Trust::current || at::tracer::impl::is_dispatch_enabled()))
-            return call(operation.next);
+        if (Trust::current || at::tracer::impl::is_dispatch_enabled()) return call(operation.next);
         Visit visit(operation, args...);
-        if (operation.role == Role::SHARES) visit.expose_all();
         if (visit.may_join()) return call(operation.boxed);
         visit.prepare();
         Result result = call(operation.next);

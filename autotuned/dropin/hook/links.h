@@ -6,26 +6,18 @@
 
 namespace autotuned {
 
-class Link {
+class Link : JoiningCall {
 public:
-    Link(Visit& visit, c10::DispatchKeySet keys, c10::Stack& stack)
-        : visit_(visit), operation_(visit.operation), keys_(keys), stack_(stack) {}
+    using JoiningCall::JoiningCall;
 
     void run() {
-        if (!read_arguments() || (site_ = Site::of(operation_, stack_, visit_.history))->is_unsuitable)
-            return visit_.run(lock_, keys_, stack_);
+        if (!read_arguments() || find_site().is_unsuitable) return run_unfused();
         if (follows(a_)) return follow(a_, b_);
         if (operation_.role == Role::ADDS && follows(b_)) return follow(b_, a_);
-        if (!lead()) visit_.run(lock_, keys_, stack_);
+        if (!lead()) run_unfused();
     }
 
 private:
-    Lock lock_;
-    Visit& visit_;
-    const Operation& operation_;
-    c10::DispatchKeySet keys_;
-    c10::Stack& stack_;
-    std::shared_ptr<Site> site_;
     at::Tensor a_, b_, target_;  // what it reads, and in place what it writes
     at::ScalarType dtype_;       // of its result
     Activation activation_;
@@ -100,7 +92,7 @@ private:
         if (is_expected && is_still_valid(*parent.ahead) && site_->is_known()) {
             std::unique_ptr<Ahead> ahead = is_clone ? nullptr : std::move(parent.ahead);
             if (ahead && ahead->route) {
-                cell_of(residual)->note_stranger(), cell_of(residual)->fill();
+                cell_of(residual)->fill_for_stranger();
                 launch_with_residual(*ahead, residual, norm);
             }
             Cell& cell = *cell_of(put_off(norm));
@@ -110,7 +102,7 @@ private:
             if (stage() == Tail::ADD) keep_one_pending(*site_, stack_[0].toTensor());
         } else {
             if (parent.step) norm->blame();
-            visit_.run(lock_, keys_, stack_, {&parent});
+            run_unfused({&parent});
             if (!learn(*site_, stack_, a_, dtype_)) return;
             cell_of(stack_[0].toTensor())->lineage = lineage;
         }
@@ -144,10 +136,10 @@ private:
         }
         if (std::exchange(site_->is_wanted, false) && site_->is_known() && (!saved || prefix.forward.kept.defined())) {
             for (Cell* operand : {cell_of(a_), cell_of(b_)})
-                if (operand && operand != parent && operand != saved) operand->note_stranger(), operand->fill();
+                if (operand && operand != parent && operand != saved) operand->fill_for_stranger();
             cell_of(put_off(site_))->prefix = std::move(prefix);
         } else {
-            visit_.run(lock_, keys_, stack_, {parent, saved, role == Role::COPIES ? cell_of(target_) : nullptr});
+            run_unfused({parent, saved, role == Role::COPIES ? cell_of(target_) : nullptr});
             if (learn(*site_, stack_, a_, dtype_)) cell_of(stack_[0].toTensor())->prefix = std::move(prefix);
         }
         return true;

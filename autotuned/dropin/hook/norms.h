@@ -6,20 +6,17 @@
 
 namespace autotuned {
 
-class Norm {
+class Norm : JoiningCall {
 public:
-    Norm(Visit& visit, c10::DispatchKeySet keys, c10::Stack& stack)
-        : visit_(visit), operation_(visit.operation), keys_(keys), stack_(stack), x_(given(operation_.x)),
-          dy_(given(operation_.dy)), is_gradient_(operation_.role == Role::NORM_GRADIENT) {}
+    using JoiningCall::JoiningCall;
 
     void run() {
-        if (!read_arguments() || (site_ = Site::of(operation_, stack_, visit_.history))->is_unsuitable)
-            return visit_.run(lock_, keys_, stack_);
+        if (!read_arguments() || find_site().is_unsuitable) return run_unfused();
         const bool is_steady = predict() && site_->is_known();
         const bool is_chain = tail_.last() != Tail::NORM || source_ || !prefix_.head.is_empty();
         Cell *cast = source_ ? cell_of(x_) : nullptr, *gradient = prefix_.head.is_empty() ? nullptr : cell_of(dy_);
         if (is_steady && (folds() || (is_chain && find_route() && gather()))) launch();
-        else visit_.run(lock_, keys_, stack_, {cast, gradient});
+        else run_unfused({cast, gradient});
         if (!has_launched_ && !learn(*site_, stack_, x_, x_.scalar_type())) return;
         if (writes_g()) cell_of(dy_)->prefix = {};  // a fused chain writes it too, so others may read it
         Lineage& lineage = cell_of(stack_[0].toTensor())->lineage = {site_, {}, is_gradient_};
@@ -27,15 +24,10 @@ public:
     }
 
 private:
-    Lock lock_;
-    Visit& visit_;
-    const Operation& operation_;
-    c10::DispatchKeySet keys_;
-    c10::Stack& stack_;
-    const at::Tensor x_, dy_;
-    const bool is_gradient_;
+    const at::Tensor x_ = given(operation_.x), dy_ = given(operation_.dy);
+    const bool is_gradient_ = operation_.role == Role::NORM_GRADIENT;
     bool is_training_ = true, has_launched_ = false;
-    std::shared_ptr<Site> site_, cast_site_;
+    std::shared_ptr<Site> cast_site_;
     std::optional<at::ScalarType> source_;  // what x was cast from
     Prefix prefix_;                         // dy's
     Tail tail_;
@@ -168,7 +160,7 @@ private:
             const Head& head = prefix_.head;
             const Step* step = nullptr;
             owns_gradients_ = writes_g();
-            if (prefix_.sites.empty()) cell_of(dy_)->note_stranger(), cell_of(dy_)->fill();
+            if (prefix_.sites.empty()) cell_of(dy_)->fill_for_stranger();
             if (!guarded(dy_) || (head.activation && !(step = step_into(dy, Role::GATES)))) return false;
             if (head.reads_saved) saved_ = step->arguments[1].toTensor();
             if (head.cast_from && !step_into(dy, Role::CASTS)) return false;

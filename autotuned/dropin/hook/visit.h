@@ -26,7 +26,7 @@ public:
 
     // Before PyTorch's kernel, or ours, runs. The chain that the call belongs to accounts for the `expected` cells.
     void prepare(std::initializer_list<Cell*> expected = {}) {
-        if (!has_watched || !is_on_default_ || operation.role == Role::SHARES) return;
+        if (!has_watched || !is_on_default_) return;
         Lock lock;
         for (const at::Tensor* tensor : tensors_) {
             Cell& cell = *cell_of(*tensor);
@@ -61,15 +61,6 @@ public:
     void check_aliases() {
         for (size_t i = 0; i < cells.size(); ++i)
             if (storage_of(*tensors_[i]).use_count() > aliases_[i]) cells[i]->expose(Cell::EXPOSED_FOR_GOOD);
-    }
-
-    // The arguments on the stack give way to the results.
-    void run(Lock& lock, c10::DispatchKeySet keys, c10::Stack& stack, std::initializer_list<Cell*> expected = {}) {
-        prepare(expected);
-        lock.without([&] { operation.next.callBoxed(operation.aten, keys, &stack); });
-        for (c10::IValue& result : stack)
-            if (result.isTensor()) finish(result.toTensor());
-        check_aliases();
     }
 
     void expose_all() const {
@@ -110,6 +101,32 @@ private:
         if (const Cell* cell = cell_of(tensor); !cell || cell->is_settled()) return;
         tensors_.push_back(&tensor), has_watched = true;
         is_on_default_ &= is_on_default_stream(tensor.device());
+    }
+};
+
+// A call that may join a chain. It holds the lock, and has its arguments on a stack.
+class JoiningCall {
+public:
+    JoiningCall(Visit& visit, c10::DispatchKeySet keys, c10::Stack& stack)
+        : visit_(visit), operation_(visit.operation), keys_(keys), stack_(stack) {}
+
+protected:
+    Lock lock_;
+    Visit& visit_;
+    const Operation& operation_;
+    const c10::DispatchKeySet keys_;
+    c10::Stack& stack_;
+    std::shared_ptr<Site> site_;
+
+    Site& find_site() { return *(site_ = Site::of(operation_, stack_, visit_.history)); }
+
+    // The arguments on the stack give way to the results.
+    void run_unfused(std::initializer_list<Cell*> expected = {}) {
+        visit_.prepare(expected);
+        lock_.without([&] { operation_.next.callBoxed(operation_.aten, keys_, &stack_); });
+        for (c10::IValue& result : stack_)
+            if (result.isTensor()) visit_.finish(result.toTensor());
+        visit_.check_aliases();
     }
 };
 

@@ -152,7 +152,7 @@ inline void defer(const at::Tensor& result, Step&& step) {
 // would hold all their inputs, so each is computed when the next is deferred.
 inline void keep_one_pending(Site& site, const at::Tensor& result) {
     const auto last = std::exchange(site.last, Watched::of(result)->cell).lock();
-    if (last && last->step && last != Watched::of(result)->cell) last->note_stranger(), last->fill();
+    if (last && last->step && last != Watched::of(result)->cell) last->fill_for_stranger();
 }
 
 // The operator that asks for a pending tensor may have fetched its cuDNN handle already. A step that uses the same
