@@ -8,6 +8,7 @@ from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_file
 from torch.fx import Graph, Node
 
 from autotuned.base import settings
+from autotuned.dropin.platform import CPU
 from autotuned.operators.chain.inductor import contest
 from autotuned.operators.chain.inductor.matching import matches
 from autotuned.operators.chain.inductor.operators import CHAIN, CHAIN_BACKWARD
@@ -16,8 +17,7 @@ _log = logging.getLogger("autotuned")
 
 
 def _is_repeatable() -> bool:
-    asked = torch.are_deterministic_algorithms_enabled() or torch.backends.cudnn.deterministic
-    return bool(asked or settings.get("FLAGS_cudnn_deterministic"))
+    return bool(CPU.settings(()).repeatable or settings.get("FLAGS_cudnn_deterministic"))
 
 
 class _Pass(CustomGraphPass):
