@@ -3,8 +3,8 @@
     python -m tools.bench_jobs [JOB]... [--mode warm] [--mode compile] [--results DIR]
 
 Each process first trains alone, from its first step. Then they take turns on the card, on the same data.
-Every job starts on an empty store, or on a --snapshot. torch.compile works while the other modes train alone, and with
---together, for several jobs side by side. The modes are:
+Every job starts on an empty store. torch.compile works while the other modes train alone, and with --together, for
+several jobs side by side. The modes are:
 
 \b
 stock      PyTorch's defaults
@@ -25,7 +25,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future, ProcessPoolExecutor, wait
 from pathlib import Path
 from typing import Any
@@ -138,43 +138,40 @@ def _report(name: str, rows: dict[str, Row]) -> None:
 @click.argument("names", nargs=-1, type=click.Choice(list(JOBS)), metavar="[JOB]...")
 @click.option("--mode", "modes", multiple=True, type=click.Choice(_FURTHER_MODES), help="One more.")
 @click.option("--results", type=click.Path(path_type=Path), help="A directory that keeps all figures and the stores.")
-@click.option("--snapshot", type=click.Path(exists=True), help="Records that need no search.")
 @click.option("--together", default=1, type=click.IntRange(1), help="How many jobs compile side by side.")
 @click.option("--varying-steps", default=300, help="How many first steps a job with varying shapes takes.")
 @click.option("--device", default="cuda", type=click.Choice(["cuda", "cpu"]))
 @click.option("--shrink", default=1, help="Divide each batch by this.")
-def main(names: Sequence[str], modes: Sequence[str], together: int, **options: Any) -> None:
+def main(names: Sequence[str], together: int, **options: Any) -> None:
     subprocess.run([sys.executable, "-m", "autotuned", "doctor", "--build"], capture_output=True)
     click.echo(
         f"{'job':16}{'mode':10}{'step ms':>8}{'GPU ms':>8}{'gain (quartiles)':>19}{'GiB':>6}{'first s':>8} longest"
     )
     names = names or list(JOBS)
     groups = [names[first : first + together] for first in range(0, len(names), together)]
-    cards = [run_together(dict.fromkeys(group, modes), **options) for group in groups]
+    cards = [_run_together(group, **options) for group in groups]
     click.echo(cards[0])
 
 
-def run_together(
-    further_modes: Mapping[str, Sequence[str]],
+def _run_together(
+    names: Sequence[str],
+    modes: Sequence[str],
     results: Path | None,
-    snapshot: str | None,
     varying_steps: int,
     device: str,
     shrink: int,
 ) -> str:
-    """Measures each job that has an entry, and returns the card's name."""
+    """Measures these jobs, and returns the card's name."""
     with contextlib.ExitStack() as stack:
-        folders = {name: stack.enter_context(scratch_store(results and results / name)) for name in further_modes}
+        folders = {name: stack.enter_context(scratch_store(results and results / name)) for name in names}
 
         def remote(name: str, mode: str) -> _Remote:
             caches = stack.enter_context(tempfile.TemporaryDirectory())
-            environment = {"AUTOTUNED_DIR": str(folders[name] / "store"), "AUTOTUNED_SNAPSHOT": snapshot or ""}
+            environment = {"AUTOTUNED_DIR": str(folders[name] / "store")}
             environment |= {"TORCHINDUCTOR_CACHE_DIR": caches, "TRITON_CACHE_DIR": f"{caches}/triton"}
             return stack.enter_context(_Remote(environment, name, mode, device, shrink))
 
-        everyone = {
-            (name, mode): remote(name, mode) for name in folders for mode in ("stock", "cold", *further_modes[name])
-        }
+        everyone = {(name, mode): remote(name, mode) for name in folders for mode in ("stock", "cold", *modes)}
         compiling, seconds = {}, {}
         for (name, mode), trainer in everyone.items():
             if mode in COMPILED:

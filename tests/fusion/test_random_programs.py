@@ -2,6 +2,7 @@
 
 import copy
 import os
+from collections import Counter
 
 import pytest
 import torch
@@ -36,28 +37,28 @@ def assert_same(got, wanted, kind, note):
             )
 
 
-@pytest.mark.parametrize("name", [name for name, kind in KINDS.items() if kind.convolves])
-def test_in_inference_a_convolution_takes_in_its_chain(name, monkeypatch):
+def fused_in_a_steady_step(name, mode, monkeypatch):
+    """The calls by chain. Every step on the way must give PyTorch's results."""
     program = Program(KINDS[name], 0)
-    wanted = outcome(program, "infer")[0]
+    wanted = outcome(program, mode)[0]
     with fusing(monkeypatch):
         for _ in range(2 * LEARNING_STEPS):
-            before = fused_calls()
-            assert_same(outcome(program, "infer")[0], wanted, KINDS[name], name)
-        ((chain, calls),) = fused_calls().items() - before.items()
-        assert (chain[:21], calls - before[chain]) == ("chain conv+batch_norm", 3)
+            before = Counter(fused_calls())
+            assert_same(outcome(program, mode)[0], wanted, KINDS[name], name)
+        return Counter(fused_calls()) - before
+
+
+@pytest.mark.parametrize("name", [name for name, kind in KINDS.items() if kind.convolves])
+def test_in_inference_a_convolution_takes_in_its_chain(name, monkeypatch):
+    ((chain, calls),) = fused_in_a_steady_step(name, "infer", monkeypatch).items()
+    assert (chain[:21], calls) == ("chain conv+batch_norm", 3)
 
 
 @pytest.mark.parametrize("name", [name for name, kind in KINDS.items() if not kind.convolves])
 def test_an_undisturbed_program_has_all_its_chains_fused(name, monkeypatch):
-    program = Program(KINDS[name], 0)
-    wanted = outcome(program, "train")[0]
-    with fusing(monkeypatch):
-        for _ in range(2 * LEARNING_STEPS):
-            before = fused_count()
-            assert_same(outcome(program, "train")[0], wanted, KINDS[name], name)
-        # The last block of "skip" has one gradient and no activation, so there is nothing to fuse.
-        assert fused_count() - before == 6 - (name == "skip"), fused_calls()
+    calls = fused_in_a_steady_step(name, "train", monkeypatch)
+    # The last block of "skip" has one gradient and no activation, so there is nothing to fuse.
+    assert calls.total() == 6 - (name == "skip"), calls
 
 
 @pytest.mark.parametrize("name", KINDS)
