@@ -32,3 +32,16 @@ def test_once_sizes_are_seen_to_vary_only_large_ones_are_added(monkeypatch):
         for rows in range(2, 200):
             NORMS["batch"](torch.ones(rows, 8, device=DEVICE))
         assert [is_fused("batch", rows) for rows in (2, 300, LARGE_ROWS)] == [True, False, True]
+
+
+@pytest.mark.parametrize(("rows", "rests"), [(4, True), (LARGE_ROWS, False)])
+def test_a_small_size_whose_chains_never_run_rests_and_is_tried_again(rows, rests, monkeypatch):
+    def run_without_a_chain(calls):
+        for _ in range(calls):
+            NORMS["batch"](torch.ones(rows, 8, device=DEVICE))
+
+    with fusing(monkeypatch, LARGE_BYTES):
+        run_without_a_chain(1600)
+        assert is_fused("batch", rows) != rests
+        run_without_a_chain(500)
+        assert all(is_fused("batch", rows) for _ in range(100))
