@@ -37,7 +37,7 @@ from tools.scratch_store import scratch_store
 from tools.trainer import COMPILED, OURS, Trainer
 
 Row = dict[str, Any]
-_LEAST_TURNS, _MOST_TURNS, _TURN_S = 7, 21, 0.25
+_LEAST_TURNS, _MOST_TURNS, _TURN_S = 7, 41, 0.25
 _STEADY = 1.02  # between the quartiles of the gains, below which no more turns are needed
 _MOST_TUNING_S = 150.0
 _SMOOTHED_STEPS = 3
@@ -60,12 +60,13 @@ def _call(method: str, *arguments: Any) -> Any:
 class _Remote(ProcessPoolExecutor):
     """A Trainer in another process."""
 
-    def __init__(self, environment: dict[str, str], *arguments: Any) -> None:
-        context = multiprocessing.get_context("forkserver")
+    def __init__(self, environment: dict[str, str], name: str, mode: str, device: str, shrink: int) -> None:
+        # The drop-in leaves a forked process's CPU to PyTorch.
+        context = multiprocessing.get_context("spawn" if device == "cpu" else "forkserver")
         # Importing these takes longer than most jobs' measurements.
         context.set_forkserver_preload(["tools.trainer", "torch._dynamo", "timm", "transformers.modeling_utils"])
         super().__init__(1, context)
-        self.started: Future[None] = self.submit(_start, environment, *arguments)
+        self.started: Future[None] = self.submit(_start, environment, name, mode, device, shrink)
 
     def __call__(self, method: str, *arguments: Any) -> Any:
         return self.submit(_call, method, *arguments).result()

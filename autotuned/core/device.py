@@ -43,6 +43,11 @@ class Device(ABC):
         return {}
 
     @property
+    def limits_threads(self) -> bool:
+        """Whether using it leaves one thread to the OpenMP that it shares with the program."""
+        return False
+
+    @property
     def platform(self) -> str:
         return self.name.partition(":")[0]
 

@@ -51,6 +51,10 @@ class CpuDevice(Device):
             return f"{host.processor()}, {self.onednn.instruction_set}, threads={self.onednn.threads()}"
         return f"{host.processor()}, {host.instruction_set()}, threads={host.processors()}"
 
+    @property
+    def limits_threads(self) -> bool:
+        return bool(self.onednn and self.onednn.is_forked)
+
     @cached_property
     def passes(self) -> Families:
         finishes = self.onednn_then_numpy(Finish, FinishOperation, finish)

@@ -33,7 +33,7 @@ def _may_have_inherited_openmp() -> bool:
 
 class Onednn:
     def __init__(self) -> None:
-        self._forked = _may_have_inherited_openmp()
+        self.is_forked = _may_have_inherited_openmp()
         library = Library("oneDNN", _locate, "install autotuned[cpu], which needs the system's libgomp", VARIABLE)
         self.path = library.path
         major, minor, patch = ctypes.CFUNCTYPE(ctypes.POINTER(ctypes.c_int))(library.address("dnnl_version"))()[:3]
@@ -50,13 +50,13 @@ class Onednn:
         self.count_address = (
             ctypes.cast(self._openmp.omp_get_max_threads, ctypes.c_void_p).value or 0 if self._openmp else 0
         )
-        os.register_at_fork(after_in_child=lambda: setattr(self, "_forked", True))
+        os.register_at_fork(after_in_child=lambda: setattr(self, "is_forked", True))
 
     def threads(self) -> int:
         """How many threads a kernel gets on the calling thread. Call it before building or running one."""
         if self._openmp is None:
             return host.processors()
-        if self._forked:
+        if self.is_forked:
             # OpenMP would wait for ever for the parent's pool of threads.
             self._openmp.omp_set_num_threads(1)
         count: int = self._openmp.omp_get_max_threads()
