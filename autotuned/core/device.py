@@ -44,7 +44,7 @@ class Device(ABC):
 
     @property
     def limits_threads(self) -> bool:
-        """Whether using it leaves one thread to the OpenMP that it shares with the program."""
+        """Whether using it now would cut the OpenMP that it shares with the program to one thread."""
         return False
 
     @property

@@ -61,8 +61,8 @@ class PartRoute(ProblemRoute):
         self.is_settled = self.repays = False
         tensors = self.tensors(arguments) or arguments[:1]
         device = get_device(view_of("x", tensors[0]).device)
-        if settings.threads > 1 and device.limits_threads:
-            raise Declined("in a forked process, our kernels would leave PyTorch only one thread")
+        if device.limits_threads:
+            raise Declined("our kernels would leave a forked process only one thread; start it with spawn")
         if not operator.families_for(problem, device):
             raise Declined(f"{device.name} has no kernel of ours for it")
         super().__init__(

@@ -109,20 +109,25 @@ print([before, *(mean.item() for mean in loader), convolve(), at.autotune_status
     assert ended.stderr.count("autotuned") == 1
 
 
-@pytest.mark.parametrize(("threads", "searches"), [(1, 1), (2, 0)])
-@pytest.mark.parametrize("before", ["", "torch.set_num_threads(1); convolve(4)"], ids=["fresh", "used"])
+@pytest.mark.parametrize(
+    ("before", "threads", "searches"),
+    [("", [1], 1), ("", [2], 0), ("", [1, 2], 2), ("convolve(2), at.settle()", [2], 0)],
+    ids=["one", "two", "one and then two", "after a search on two"],
+)
 def test_a_forked_process_keeps_the_threads_that_it_has_without_us(before, threads, searches):
     program = f"""
-import multiprocessing, torch, autotuned as at
-def convolve(channels): torch.conv2d(*[torch.ones(8, channels, 30, 30)] * 2)
+import multiprocessing, signal, torch, autotuned as at
+def convolve(threads):
+    torch.set_num_threads(threads)
+    torch.conv2d(*[torch.ones(8, 8, 30, 30)] * 2)
 def child():
-    torch.set_num_threads({threads})
-    convolve(8), at.settle()
+    signal.alarm(60)
+    [*map(convolve, {threads})], at.settle()
     print([at.autotune_status()["searches"], torch.get_num_threads()])
 {before}
 multiprocessing.get_context("fork").Process(target=child).start()
 """
-    assert json.loads(python("-c", program, **EVERY_PROBLEM).stdout) == [searches, threads]
+    assert json.loads(python("-c", program, **EVERY_PROBLEM).stdout) == [searches, threads[-1]]
 
 
 def test_the_ddp_example_shares_its_searches_and_then_has_none():

@@ -43,5 +43,7 @@ def test_a_small_size_whose_chains_never_run_rests_and_is_tried_again(rows, rest
     with fusing(monkeypatch, LARGE_BYTES):
         run_without_a_chain(1600)
         assert is_fused("batch", rows) != rests
+        with torch.no_grad():
+            assert is_fused("batch", rows)
         run_without_a_chain(500)
         assert all(is_fused("batch", rows) for _ in range(100))

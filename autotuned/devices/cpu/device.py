@@ -53,7 +53,7 @@ class CpuDevice(Device):
 
     @property
     def limits_threads(self) -> bool:
-        return bool(self.onednn and self.onednn.is_forked)
+        return bool(self.onednn and self.onednn.limits_threads)
 
     @cached_property
     def passes(self) -> Families:

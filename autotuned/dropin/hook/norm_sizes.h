@@ -4,6 +4,8 @@
 // chains save can repay that.
 #pragma once
 
+#include <c10/core/GradMode.h>
+
 #include <atomic>
 #include <bit>
 
@@ -22,10 +24,10 @@ public:
         if (!any) any = true;
     }
 
-    // While no chain runs, a size is watched ever more rarely. A search may end later, or a ban be lifted.
+    // While no chain runs, a size is watched only now and then. A search may end later, or a ban be lifted.
     static bool has(int64_t count) {
         const uint32_t calls = unfused_calls(count).load(std::memory_order_relaxed);
-        return calls && calls - std::bit_floor(calls) < TRIAL_CALLS;
+        return calls && (calls & (std::min(std::bit_floor(calls), LONGEST_PERIOD) - 1)) < TRIAL_CALLS;
     }
 
     // A small layer norm saves few launches, and has the size of most tensors in a transformer. In a job with ever new
@@ -44,11 +46,16 @@ public:
 private:
     static constexpr int64_t MOST_SMALL = 128;  // a model has a few dozen, its validation and last batches included
     static constexpr uint32_t TRIAL_CALLS = 512;  // enough for the few steps in which a deep model's chains are learnt
+    static constexpr uint32_t LONGEST_PERIOD = 16 * TRIAL_CALLS;
     static inline std::atomic<int64_t> small_ = 0;
     static inline std::atomic<uint32_t> unfused_calls_[1 << 16];
 
-    // Of norms with this size, since its last chain ran. It is 0 for a size that was never watched.
-    static std::atomic<uint32_t>& unfused_calls(int64_t count) { return unfused_calls_[mixed(0, count) >> 48]; }
+    // Of norms with this size, since its last chain ran. It is 0 for a size that was never watched. Validation counts
+    // apart, since its chains may win where training's lose.
+    static std::atomic<uint32_t>& unfused_calls(int64_t count) {
+        const bool trains = c10::GradMode::is_enabled() || in_backward();
+        return unfused_calls_[mixed(0, 2 * count + trains) >> 48];
+    }
 };
 
 }  // namespace autotuned

@@ -15,6 +15,7 @@ from autotuned.devices.library import Library
 VARIABLE = "AUTOTUNED_ONEDNN_LIBRARY"
 _WHEEL = "onednn-cpu-gomp"
 _TEAM = ("GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads")  # for kernels of our own
+_OMP_PAUSE_SOFT = 1
 _FORKED_WITHOUT_EXEC = 0x40  # among the flags in /proc/self/stat
 
 
@@ -33,7 +34,7 @@ def _may_have_inherited_openmp() -> bool:
 
 class Onednn:
     def __init__(self) -> None:
-        self.is_forked = _may_have_inherited_openmp()
+        self._distrusts_pool, self._has_limited = _may_have_inherited_openmp(), False
         library = Library("oneDNN", _locate, "install autotuned[cpu], which needs the system's libgomp", VARIABLE)
         self.path = library.path
         major, minor, patch = ctypes.CFUNCTYPE(ctypes.POINTER(ctypes.c_int))(library.address("dnnl_version"))()[:3]
@@ -50,15 +51,27 @@ class Onednn:
         self.count_address = (
             ctypes.cast(self._openmp.omp_get_max_threads, ctypes.c_void_p).value or 0 if self._openmp else 0
         )
-        os.register_at_fork(after_in_child=lambda: setattr(self, "is_forked", True))
+        os.register_at_fork(before=self._end_pool, after_in_child=lambda: setattr(self, "_distrusts_pool", True))
+
+    def _end_pool(self) -> None:
+        """Our kernels may have started it where the program's never did, and the child's would then wait for it."""
+        if end := getattr(self._openmp, "omp_pause_resource_all", None):
+            ctypes.cast(end, ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int))(_OMP_PAUSE_SOFT)  # joins without the GIL
+
+    @property
+    def limits_threads(self) -> bool:
+        """In a forked child, OpenMP would wait for ever for the parent's pool of threads."""
+        return bool(self._distrusts_pool and self._openmp and self._openmp.omp_get_max_threads() > 1)
 
     def threads(self) -> int:
         """How many threads a kernel gets on the calling thread. Call it before building or running one."""
         if self._openmp is None:
             return host.processors()
-        if self.is_forked:
-            # OpenMP would wait for ever for the parent's pool of threads.
+        if self.limits_threads:
+            self._has_limited = True
             self._openmp.omp_set_num_threads(1)
+        # A program that chose one thread itself, and asks for more later, relies on the pool anyway.
+        self._distrusts_pool &= self._has_limited
         count: int = self._openmp.omp_get_max_threads()
         return count
 
