@@ -20,6 +20,7 @@ import contextlib
 import itertools
 import json
 import multiprocessing
+import operator
 import os
 import statistics
 import subprocess
@@ -128,6 +129,9 @@ def _report(name: str, rows: dict[str, Row]) -> None:
         line += f" ({low:.2f}-{high:.2f}){row['peak_gib']:6.1f}{first_steps[0]:7.1f}{max(first_steps[1:]):8.1f}"
         if "searches" in row:
             line += f"  {row['searches']} searches in {row['search_seconds']:.1f} s"
+        if mode == "both" and "compile" in rows:
+            over_compile = statistics.median(map(operator.truediv, row["gains"], rows["compile"]["gains"]))
+            line += f"; {over_compile:.3f}x over compile"
         if name in VARYING:
             line += f"; first {len(first_steps)} steps {sum(rows['stock']['first_steps_s']) / sum(first_steps):.3f}x"
         elif mode == "cold" and (seconds := _seconds_to_most_of_the_gain(rows["stock"], row)):
