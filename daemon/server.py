@@ -6,7 +6,7 @@ import logging
 import os
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from autotuned.base.version import __version__
@@ -63,11 +63,7 @@ class Server:
         """The reply, NO_REPLY, or a coroutine that gives the reply."""
         if not session.greeted:
             return self._greet(session, message)
-        try:
-            return self._dispatch(session, message)
-        except DAMAGE:
-            self._start_over()
-            return self._dispatch(session, message)
+        return self._despite_damage(self._dispatch, session, message)
 
     def note_changes(self, digests: set[bytes]) -> None:
         for session in self.sessions:
@@ -131,6 +127,13 @@ class Server:
         if self.sync:
             self.sync.abandon()
             self.start_sync()
+
+    def _despite_damage(self, action: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return action(*arguments)
+        except DAMAGE:
+            self._start_over()
+            return action(*arguments)
 
     def _greet(self, session: Session, message: tuple[Any, ...]) -> dict[str, Any]:
         match message:
@@ -275,10 +278,12 @@ class Server:
             self.sync.pull_soon()
 
     def _report(self, session: Session, reports: tuple[Any, ...]) -> tuple[list[bytes] | None]:
+        """A training step waits for the reply, so the counts are added after it, and before the next request."""
+        soon = asyncio.get_running_loop().call_soon
         for report in reports:
             match report:
                 case [int(number), int() | None as step, dict(rows)] if session.process:
-                    self.usage.add(session.process, number, step, rows)
+                    soon(self._despite_damage, self.usage.add, session.process, number, step, rows)
                 case _:
                     raise Damaged("a report has the wrong fields")
         changed, session.changed = session.changed, set()

@@ -108,7 +108,7 @@ def _measure_one_client(records: int) -> None:
     with contextlib.closing(Client()) as client:
         keys = [make_key(index) for index in random.choices(range(records), k=_KEYS_A_CLIENT)]
         lookups = [_seconds(client.lookup, key) for key in keys]
-        usage = {"conv": GroupUsage(hits=100, tuned=100)}
+        usage = {"conv": GroupUsage(hits=100, tuned=100).counts()}
         reports = [_seconds(client.report, StepUsage(step, usage)) for step in range(2000)]
     for name, times in (("lone look-up", lookups), ("a step's report", reports)):
         median, worst = statistics.median(times), statistics.quantiles(times, n=100)[-1]

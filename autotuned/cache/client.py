@@ -72,7 +72,6 @@ class Client:
         self._unsaved = _Memory()
         self._seen: dict[bytes, int] = {}
         self._backlog: deque[tuple[Any, ...]] = deque(maxlen=_BACKLOG_STEPS)
-        self._deferred: list[StepUsage] = []
         self._reports = 0
         self._wrote_at = -math.inf
         self._answered = False
@@ -161,17 +160,12 @@ class Client:
             if seen and not self._tell("seen", seen):
                 self._seen |= seen
 
-    def defer(self, usage: StepUsage) -> None:
-        """Keep a step's counts for the next report."""
-        with self._link.lock:
-            self._deferred.append(usage)
-
-    def report(self, usage: StepUsage) -> set[bytes] | None:
-        """Hand in a step's counts. Returns the digests of keys that changed since the last report; None for any."""
+    def report(self, *steps: StepUsage) -> set[bytes] | None:
+        """Hand in steps' counts. Returns the digests of keys that changed since the last report; None for any."""
         with self._link.lock:
             self._link.heed_status()
-            steps, self._deferred = [] if self._frozen else [*self._deferred, usage], []
-            rows = [(number, step.step, step.rows()) for number, step in enumerate(steps, self._reports + 1)]
+            numbered = enumerate(() if self._frozen else steps, self._reports + 1)
+            rows = [(number, step.step, step.rows()) for number, step in numbered]
             self._reports += len(rows)
             if (reply := self._ask("report", rows)) is None:
                 self._backlog.extend(rows)
@@ -181,8 +175,6 @@ class Client:
 
     def close(self) -> None:
         with self._link.lock:
-            if self._deferred:
-                self.report(self._deferred.pop())
             if self._unsaved.blobs:
                 self._link.hurry(_LAST_TRY_S)
                 for batch in self._unsaved_batches():

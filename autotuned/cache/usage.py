@@ -1,7 +1,8 @@
 """What a process tells the daemon about its calls."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from autotuned.cache.details import DETAILS, Details
 
@@ -41,9 +42,8 @@ class GroupUsage:
 @dataclass(frozen=True)
 class StepUsage:
     step: int | None  # None for calls that no step followed
-    groups: dict[str, GroupUsage]
+    groups: dict[str, Counts]
     details: Details | None = None
 
-    def rows(self) -> dict[str | bytes, Counts | Details]:
-        rows: dict[str | bytes, Counts | Details] = {group: usage.counts() for group, usage in self.groups.items()}
-        return rows | {DETAILS: self.details} if self.details else rows
+    def rows(self) -> Mapping[Any, Counts | Details]:
+        return {**self.groups, DETAILS: self.details} if self.details else self.groups

@@ -47,7 +47,7 @@ def autotune_status() -> dict[str, Any]:
         "tuned_rate": share(total.tuned, total),
         "searches": total.searches,
         "search_seconds": total.search_seconds,
-        "step_hit_rates": list(process().ledger.step_hit_rates),
+        "step_hit_rates": process().ledger.step_hit_rates(),
     }
 
 

@@ -1,34 +1,52 @@
 """This process's counts, in all and step by step."""
 
+import itertools
 import operator
-import time
 from collections import Counter, defaultdict, deque
 
 from autotuned._native.table import Counters
-from autotuned.cache.usage import GroupUsage, StepUsage
+from autotuned.cache.usage import Counts, GroupUsage, StepUsage
 
 _STEPS_REMEMBERED = 1000
 _STEPS_TIMED = 100
 
-
-def _sum(groups: dict[str, GroupUsage]) -> GroupUsage:
-    return GroupUsage.total(usage.counts() for usage in groups.values())
+_Totals = dict[str, Counts]  # by group
 
 
 def share(calls: int, usage: GroupUsage) -> float:
     return calls / max(usage.calls, 1)
 
 
+def _between(before: _Totals, after: _Totals) -> _Totals:
+    return {
+        group: tuple(map(operator.sub, counts, before.get(group, (0,) * 6)))
+        for group, counts in after.items()
+        if counts != before.get(group)
+    }
+
+
+def _steps(marks: list[tuple[int, _Totals]]) -> list[StepUsage]:
+    return [StepUsage(step, _between(before, after)) for (_, before), (step, after) in itertools.pairwise(marks)]
+
+
+def _hit_rate(step: StepUsage) -> float:
+    hits = misses = 0.0
+    for counts in step.groups.values():
+        hits, misses = hits + counts[0], misses + counts[1]
+    return hits / max(hits + misses, 1)
+
+
 class Ledger:
+    """A step's end only notes the totals. The rest is done for many steps at once, while its code is in the cache."""
+
     def __init__(self) -> None:
         self.step_id = -1  # of the last iteration that has ended
         self.counters: defaultdict[str, Counters] = defaultdict(Counters)
-        self.step_hit_rates: deque[float] = deque(maxlen=_STEPS_REMEMBERED)
+        self._hit_rates: deque[float] = deque(maxlen=_STEPS_REMEMBERED)  # of the steps that were taken
         self._step_ends = deque[float](maxlen=_STEPS_TIMED + 1)  # since the last search
-        self._last_step: dict[str, GroupUsage] = {}
         self._searches = Counter[str]()
         self._search_seconds: defaultdict[str, float] = defaultdict(float)
-        self._reported: dict[str, tuple[int, int, int, int, float, float]] = {}
+        self._marks: list[tuple[int, _Totals]] = [(-1, {})]  # where the last taking ended, and each step since
 
     def add_search(self, group: str, seconds: float, finished: bool) -> None:
         self._searches[group] += finished
@@ -43,41 +61,33 @@ class Ledger:
         ends = list(self._step_ends)
         return (ends[-1] - ends[0]) / (len(ends) - 1) if len(ends) > 1 else 0.0
 
-    def _totals(self) -> dict[str, tuple[int, int, int, int, float, float]]:
-        return {
-            group: (
-                calls.hits,
-                calls.misses,
-                calls.tuned,
-                self._searches[group],
-                self._search_seconds[group],
-                calls.saved_ns / 1e9,
-            )
-            for group, calls in list(self.counters.items())
-        }
-
     def total(self) -> GroupUsage:
-        return _sum({group: GroupUsage(*counts) for group, counts in self._totals().items()})
+        return GroupUsage.total(self._totals().values())
 
-    def last_step(self) -> GroupUsage:
-        return _sum(self._last_step)
+    def step_hit_rates(self) -> list[float]:
+        return [*self._hit_rates, *map(_hit_rate, _steps(self._marks[:]))][-_STEPS_REMEMBERED:]
 
-    def close_stretch(self) -> StepUsage:
-        """All that was counted since the last time."""
-        before, self._reported = self._reported, self._totals()
-        groups = {
-            group: GroupUsage(*map(operator.sub, counts, before.get(group, (0,) * 6)))
-            for group, counts in self._reported.items()
-            if counts != before.get(group)
-        }
-        return StepUsage(None, groups)
-
-    def close_step(self) -> StepUsage:
+    def close_step(self, now: float) -> None:
         self.step_id += 1
-        self._step_ends.append(time.monotonic())
-        self._last_step = groups = self.close_stretch().groups
-        # Only these two sums, since every step pays for them.
-        hits = sum(usage.hits for usage in groups.values())
-        misses = sum(usage.misses for usage in groups.values())
-        self.step_hit_rates.append(share(hits, GroupUsage(hits, misses)))
-        return StepUsage(self.step_id, groups)
+        self._step_ends.append(now)
+        self._marks.append((self.step_id, self._totals()))
+
+    def take_steps(self) -> list[StepUsage]:
+        """Those that have ended since the last time."""
+        marks, self._marks = self._marks, self._marks[-1:]
+        steps = _steps(marks)
+        self._hit_rates.extend(map(_hit_rate, steps))
+        return steps
+
+    def take_rest(self) -> StepUsage:
+        """After `take_steps`: what was counted since the last step."""
+        (_, before), after = self._marks[-1], self._totals()
+        self._marks = [(self.step_id, after)]
+        return StepUsage(None, _between(before, after))
+
+    def _totals(self) -> _Totals:
+        searches, seconds = self._searches.get, self._search_seconds.get
+        return {
+            group: (one.hits, one.misses, one.tuned, searches(group, 0), seconds(group, 0.0), one.saved_ns / 1e9)
+            for group, one in list(self.counters.items())
+        }

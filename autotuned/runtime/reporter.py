@@ -13,7 +13,7 @@ from autotuned.runtime.ledger import Ledger
 from autotuned.runtime.problems import Problems
 from autotuned.runtime.state import ProblemState
 
-_REPORT_INTERVAL_S = 0.25
+_REPORT_INTERVAL_S = 1.0
 _SEEN_INTERVAL_S = 5.0
 _DETAILS_INTERVAL_S = 10.0
 
@@ -26,15 +26,14 @@ class Reporter:
 
     def end_step(self, may_defer: bool) -> None:
         """Asking the daemon takes several percent of a short step, so those that `may_defer` share one report."""
-        usage, client = self._ledger.close_step(), self._problems.client
         self._problems.news_at = now = time.monotonic()
+        self._ledger.close_step(now)
         if may_defer and now < self._reported_at + _REPORT_INTERVAL_S:
-            client.defer(usage)
-        else:
-            self._reported_at = now
-            if now > self._detailed_at + _DETAILS_INTERVAL_S:
-                self._detailed_at, usage = now, dataclasses.replace(usage, details=self._details())
-            self._problems.take_news(client.report(usage))
+            return
+        self._reported_at, steps = now, self._ledger.take_steps()
+        if steps and now > self._detailed_at + _DETAILS_INTERVAL_S:
+            self._detailed_at, steps[-1] = now, dataclasses.replace(steps[-1], details=self._details())
+        self._problems.take_news(self._problems.client.report(*steps))
 
     def note_untuned(self, state: ProblemState) -> None:
         """It is handed in at first sight too, since a process may end without running its exit handlers."""
@@ -55,9 +54,9 @@ class Reporter:
 
     def close(self) -> None:
         self.hand_in(*(state for state in self._problems.all() if state.reported_calls))
-        usage = dataclasses.replace(self._ledger.close_stretch(), details=self._details())
-        if usage.groups or usage.details:
-            self._problems.client.report(usage)
+        steps, rest = self._ledger.take_steps(), dataclasses.replace(self._ledger.take_rest(), details=self._details())
+        if unreported := [*steps, rest] if rest.groups or rest.details else steps:
+            self._problems.client.report(*unreported)
 
     def _details(self) -> Details | None:
         states, calls = heapq.nlargest(MOST_PROBLEMS, self._problems.all(), lambda state: state.calls), Counter[str]()

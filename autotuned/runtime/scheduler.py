@@ -98,8 +98,13 @@ class Scheduler:
 
     def end_step(self) -> bool:
         """Search what is queued, now that activations are freed and no collective is in flight. True if any was."""
-        self._step_s = time.monotonic() - self._stepped_at if self._stepped_at > 0 else self.job_s
-        searched = bool(self._queue) and self._take_turn(list(self._queue), _TURN_S)
+        now = time.monotonic()
+        self._step_s = now - self._stepped_at if self._stepped_at > 0 else self.job_s
+        if not self._queue:  # as in nearly every step
+            self._stepped_at = self._awaits_step_since = now
+            self._sightings.next_turn = math.inf
+            return False
+        searched = self._take_turn(list(self._queue), _TURN_S)
         self._stepped_at = self._awaits_step_since = time.monotonic()
         self._plan_next_turn(self._stepped_at + self._step_allowed_s)
         return searched

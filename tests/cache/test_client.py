@@ -46,7 +46,7 @@ def test_a_paused_daemon_costs_one_warning_and_gets_everything_afterwards(caplog
         assert client.submit(make_record(1)).record == make_record(1)
         client.note_seen({make_key(2): 4})
         for step in range(500):  # were each to wait for the daemon, the test would run out of time
-            client.report(StepUsage(step, {"conv": GroupUsage(hits=1)}))
+            client.report(StepUsage(step, {"conv": GroupUsage(hits=1).counts()}))
     with admin.Admin() as cache:
         eventually(lambda: [job.usage.totals["conv"].hits for job in cache.statistics()] == [500])
         assert cache.seen() == [(make_key(2), 4)]

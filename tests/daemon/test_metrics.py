@@ -18,7 +18,7 @@ def test_metrics_count_and_keep_users_text_as_text():
     client = connected()
     client.submit(make_record(1))
     client.lookup(make_key(1))
-    client.report(StepUsage(0, {group: GroupUsage(hits=7, search_seconds=0.5)}))
+    client.report(StepUsage(0, {group: GroupUsage(hits=7, search_seconds=0.5).counts()}))
     samples, labels = scrape(), (("group", group), ("job_name", job.replace("\udcff", "\\udcff")))
     assert (samples["autotuned_records",], samples["autotuned_clients",]) == (1, 1)
     assert samples["autotuned_lookups_total", ("result", "hit")] == 1

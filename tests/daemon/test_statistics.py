@@ -37,7 +37,7 @@ def test_counts_by_job_rank_and_step_outlast_the_job_and_the_daemon():
 def test_history_is_bounded_and_totals_are_whole():
     client = connected()
     for step in range(1000):
-        client.report(StepUsage(step, {f"group {step}": GroupUsage(hits=1)}))
+        client.report(StepUsage(step, {f"group {step}": GroupUsage(hits=1).counts()}))
     (found,) = statistics()
     assert list(found.usage.steps) == [*range(FIRST_STEPS), *range(1000 - LATEST_STEPS, 1000)]
     assert (len(found.usage.totals), sum(usage.hits for usage in found.usage.totals.values())) == (MAX_GROUPS + 1, 1000)

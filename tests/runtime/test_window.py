@@ -166,5 +166,6 @@ def test_short_steps_share_a_report_and_none_is_lost(monkeypatch):
         at.conv(np.ones((1, 1, 3), "float32"), np.ones((1, 1, 3), "float32"))
         process.process().step(may_defer)
     assert reported_steps() == [0, 1, 2]
+    assert at.autotune_status()["step_hit_rates"] == [0, 1, 1, 1, 1]
     process.shut_down()
     assert reported_steps() == [0, 1, 2, 3, 4]
