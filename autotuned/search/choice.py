@@ -1,5 +1,6 @@
 """Which candidate to run: a pure function of the record, the limits, pins and bans, so that all ranks agree."""
 
+import functools
 import itertools
 import re
 from collections.abc import Collection, Iterable, Iterator
@@ -14,6 +15,7 @@ _MOST_NOISE = 0.02
 # What it takes to replace the stock kernel: a share of its time on the device, or of its time on the host.
 _CLEAR_DEVICE_GAIN, _CLEAR_HOST_GAIN = 0.03, 0.2
 _CLOCK_US = 0.3  # device times that are closer than this can't be told apart
+_COLD_CACHES = 2.0  # amid PyTorch's work, a launch takes the host about this many times as long as in a search's loop
 
 
 def noise_us(trial: Trial) -> float:
@@ -76,13 +78,14 @@ def _choice(record: Record, fastest_first: list[Trial]) -> Trial:
         eligible = (trial for trial in eligible if _clearly_beats(trial, stock[0]))
     if not (fastest := next(eligible, None)):
         return (stock or fastest_first)[0]
+    cost_us = functools.partial(_cost_us, _COLD_CACHES if stock else 1.0)
     # No cost is below its time, so the slower ones need no look. Commands rank many thousands of records.
-    ours, reach_us = [fastest], (1 + 2 * _MOST_NOISE) * _cost_us(fastest)
+    ours, reach_us = [fastest], (1 + 2 * _MOST_NOISE) * cost_us(fastest)
     ours += itertools.takewhile(lambda trial: trial.time_us <= reach_us, eligible)
-    ours.sort(key=_cost_us)
-    choice, most_us = ours[0], _cost_us(ours[0]) + noise_us(ours[0])
+    ours.sort(key=cost_us)
+    choice, most_us = ours[0], cost_us(ours[0]) + noise_us(ours[0])
     for trial in ours[1:]:
-        if _cost_us(trial) > most_us:
+        if cost_us(trial) > most_us:
             break
         if trial.workspace < choice.workspace:
             choice = trial
@@ -114,6 +117,7 @@ def _clearly_beats(trial: Trial, stock: Trial) -> bool:
     return host_gain > _CLEAR_HOST_GAIN * stock.host_us and -device_gain <= max(_LEAST_NOISE * stock.time_us, _CLOCK_US)
 
 
-def _cost_us(trial: Trial) -> float:
+def _cost_us(host_factor: float, trial: Trial) -> float:
     """A call that takes the host longer than the device stalls some jobs and not others, so half the excess counts."""
-    return trial.time_us if trial.host_us <= trial.time_us else trial.time_us + (trial.host_us - trial.time_us) / 2
+    host_us = host_factor * trial.host_us
+    return trial.time_us if host_us <= trial.time_us else (trial.time_us + host_us) / 2

@@ -4,6 +4,7 @@ from autotuned.cache.codec import decode_record, encode_record
 from autotuned.cache.key import Key
 from autotuned.cache.record import Record, Stored, Trial
 from autotuned.search.choice import fallbacks, rank
+from autotuned.search.stock import charge_deferral
 
 TRIALS = (
     Trial("a/hungry", 100.0, workspace=4000),
@@ -80,6 +81,22 @@ def test_many_launches_must_gain_more_where_the_host_is_the_limit():
         return rank(stored(trials))[0].name
 
     assert (winner(1), winner(10)) == ("a/one", "b/three")
+
+
+def test_launches_weigh_more_in_pytorch_than_in_a_direct_call():
+    trials = [Trial("a/one", 18.0, host_us=8.0), Trial("a/two", 15.0, host_us=13.0)]
+    stock = Trial("torch/stock", 20.0, host_us=20.0, stock=True)
+    assert rank(stored([*trials, stock]))[0].name == "a/one"
+    assert rank(stored([*trials, stock]), families={"a"})[0].name == "a/two"
+
+
+def test_a_chain_must_gain_on_the_device_what_deferring_costs_the_host():
+    def winner(stock_us):
+        trials = [Trial("a/fused", 6.0, host_us=4.0), Trial("torch/stock", stock_us, host_us=40.0, stock=True)]
+        charge_deferral(trials, 6.0)
+        return rank(stored(trials))[0].name
+
+    assert [winner(6.0), winner(11.0), winner(13.0)] == ["torch/stock", "torch/stock", "a/fused"]
 
 
 def test_the_hosts_time_never_buys_a_kernel_slower_than_the_heuristics():
