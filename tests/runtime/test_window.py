@@ -125,8 +125,10 @@ def test_fewer_plans_are_kept_once_they_have_taken_much_memory(most_bytes, is_ex
     program = f"""
         from autotuned.runtime import problems
         problems._MOST_GROWTH_BYTES, problems._FEW_PLANS = {most_bytes}, 20
+        ballast = []  # in place of oneDNN's code, since NumPy's plans weigh next to nothing
         for size in range(5, 155):
             convolve(size)
+            ballast.append(np.ones(1 << 15))
         print(at.autotune_status()["cache_size"])
     """
     assert programs.run(program) in (range(85, 100) if is_exceeded else [150])
