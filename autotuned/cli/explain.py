@@ -17,7 +17,7 @@ from autotuned.cli.output import counted, duration, json_option, print_json, rat
 from autotuned.cli.store import open_store
 from autotuned.cli.summary import Summary, choice_of, record_of, summarise
 from autotuned.cli.table import print_table
-from autotuned.search.choice import is_banned, noise_us, rank, slows_pytorch
+from autotuned.search.choice import is_banned, is_deferred, noise_us, rank, slows_pytorch
 from autotuned.search.limits import workspace_limit
 
 
@@ -95,6 +95,7 @@ def _why(stored: Stored) -> str:
         cause = f"leaves the cores to PyTorch, while the threads of {fastest.name} keep them after a call"
     elif winner.stock:
         cause = f"is not clearly beaten by {fastest.name}, once host time and noise are counted"
+        cause += ", since a fused chain's calls are still made" * is_deferred(record_of(stored))
     elif fastest.stock:
         cause = f"is as fast as {fastest.name} and takes the host less time"
     elif winner.workspace < fastest.workspace and winner.time_us <= fastest.time_us + noise_us(fastest):

@@ -46,9 +46,7 @@ class _TorchFamily(StockFamily):
         self.kind, self.candidate = type(problem.computation), f"{self.name}/{problem.group}"
         has_tf32 = getattr(problem, "dtype", None) == "float32"
         allow_tf32 = getattr(problem, "allow_tf32", None) if has_tf32 else None
-        aten = operator.module("aten")
-        self._arithmetic = deterministic, allow_tf32, getattr(aten, "TF32_SETTING", "conv")
-        self.deferral_us = aten.deferral_us(problem) if hasattr(aten, "deferral_us") else 0.0
+        self._arithmetic = deterministic, allow_tf32, getattr(operator.module("aten"), "TF32_SETTING", "conv")
 
     def candidates(self, task: Task[Any]) -> list[Candidate]:
         return [Candidate(self.problem.group)]

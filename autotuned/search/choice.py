@@ -1,5 +1,6 @@
 """Which candidate to run: a pure function of the record, the limits, pins and bans, so that all ranks agree."""
 
+import dataclasses
 import functools
 import itertools
 import re
@@ -16,6 +17,7 @@ _MOST_NOISE = 0.02
 _CLEAR_DEVICE_GAIN, _CLEAR_HOST_GAIN = 0.03, 0.2
 _CLOCK_US = 0.3  # device times that are closer than this can't be told apart
 _COLD_CACHES = 2.0  # amid PyTorch's work, a launch takes the host about this many times as long as in a search's loop
+_DEFERRAL_US = 6.0  # in a job, a fused chain's calls take the host about this much longer than the same calls alone
 
 
 def noise_us(trial: Trial) -> float:
@@ -32,6 +34,11 @@ def is_banned(name: str, bans: Collection[str]) -> bool:
 def slows_pytorch(trial: Trial) -> bool:
     """The threads of NumPy's BLAS spin on after a call and take the cores from PyTorch's. No timing shows that."""
     return is_banned(trial.name, ["numpy"])
+
+
+def is_deferred(record: Record) -> bool:
+    """Whether our candidates run only by holding back PyTorch's calls, which costs what no search can time."""
+    return record.key.group == "aten::chain" and not record.key.problem.get("compiled")
 
 
 def rank(stored: Stored, workspace_limit: int = UNLIMITED, families: Collection[str] | None = None) -> list[Trial]:
@@ -73,6 +80,18 @@ def _named(trials: list[Trial], name: str | None) -> Trial | None:
 
 
 def _choice(record: Record, fastest_first: list[Trial]) -> Trial:
+    if not is_deferred(record):
+        return _best(record, fastest_first)
+    # The job still makes the calls that are held back, so even the leanest candidate saves its host nothing.
+    least_us = min((trial.host_us for trial in record.trials if trial.host_us), default=0.0)
+    charged = [
+        dataclasses.replace(trial, host_us=least_us if trial.stock else trial.host_us + _DEFERRAL_US)
+        for trial in fastest_first
+    ]
+    return fastest_first[charged.index(_best(record, charged))]
+
+
+def _best(record: Record, fastest_first: list[Trial]) -> Trial:
     eligible = _keeping_up(record, fastest_first)
     if stock := [trial for trial in fastest_first if trial.stock]:
         eligible = (trial for trial in eligible if _clearly_beats(trial, stock[0]))

@@ -19,7 +19,7 @@ from autotuned.search.choice import fallbacks, rank
 from autotuned.search.compilers import compilers
 from autotuned.search.contest import NEEDS_WORKSPACE, PendingSearch, Terms, make_record, timed_trial
 from autotuned.search.entrants import Entrants
-from autotuned.search.stock import StockFamily, charge_deferral
+from autotuned.search.stock import StockFamily
 from autotuned.search.testbed import Lender, Testbed
 from autotuned.search.timing import Race
 from autotuned.search.vetting import flaw, measuring
@@ -85,10 +85,7 @@ class Search(PendingSearch):
         return self._record(race)
 
     def _record(self, race: Race) -> Record:
-        trials = [self._trial(name, race) for name in self._entrants.plans]
-        if self._stock and self._stock.deferral_us:
-            charge_deferral(trials, self._stock.deferral_us)
-        trials += self._entrants.rejected.values()
+        trials = [*(self._trial(name, race) for name in self._entrants.plans), *self._entrants.rejected.values()]
         names, heuristic = [family.name for family in self._families], self._entrants.heuristic()
         return make_record(self._key, self._terms, names, trials, heuristic, self._seconds, race.disturbed)
 

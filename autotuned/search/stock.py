@@ -2,10 +2,8 @@
 
 import contextlib
 from abc import abstractmethod
-from collections.abc import Collection
 from typing import Any
 
-from autotuned.cache.record import Trial
 from autotuned.core.plan import Family
 
 
@@ -15,7 +13,6 @@ class StockFamily(Family[Any]):
     stock = True
     candidate: str  # the plan's full name
     call_overhead_us = 0.0  # what calling it from Python adds, which a job does not pay; known once it has run
-    deferral_us = 0.0  # for several calls that ours would replace: what holding them back costs a job's host
 
     @abstractmethod
     def can_run(self) -> bool:
@@ -28,10 +25,3 @@ class StockFamily(Family[Any]):
     @abstractmethod
     def allocate(self, nbytes: int) -> tuple[int, object]:
         """Host memory as a job's results get it: an address, and the object that keeps it."""
-
-
-def charge_deferral(trials: Collection[Trial], deferral_us: float) -> None:
-    """A job still makes the calls that are held back, so even the leanest candidate saves its host nothing."""
-    least_us = min((trial.host_us for trial in trials if trial.host_us), default=0.0)
-    for trial in trials:
-        trial.host_us = least_us if trial.stock else trial.host_us + deferral_us

@@ -10,6 +10,7 @@ import sys
 import pytest
 
 from autotuned.cache.record import Trial
+from autotuned.operators.chain.problem import ChainProblem
 from tests.support import programs
 from tests.support.commands import refusal, report, run
 
@@ -103,6 +104,14 @@ def test_explain_has_every_candidate(store):
 )
 def test_explain_says_why_the_fastest_lost(store, rival, reason):
     assert report("explain", store(Trial("a/one", 100.0, host_us=5.0), rival))["reason"].startswith(reason)
+
+
+def test_explain_shows_a_chains_measured_host_time_and_why_saving_it_counts_for_nothing(store):
+    chain = ChainProblem(norm="batch", input=(4, 8, 6), activation="relu")
+    trials = Trial("a/fused", 6.0, host_us=4.0), Trial("torch/chain", 11.0, host_us=40.0, stock=True)
+    explained = report("explain", store(*trials, group=chain.group, problem=chain.stored_fields()))
+    assert (explained["winner"], {one["host_us"] for one in explained["candidates"]}) == ("torch/chain", {4, 40})
+    assert "calls are still made" in explained["reason"]
 
 
 def test_the_command_that_explain_prints_searches_the_same_key_again():

@@ -11,7 +11,6 @@ from autotuned.devices.registry import get_device
 from autotuned.dropin.stock import stock_family
 from autotuned.operators import conv, conv_chain
 from autotuned.operators.chain import OPERATOR, cuda, unfused
-from autotuned.operators.chain.lines import LinesFamily
 from autotuned.operators.chain.problem import ACTIVATIONS, ChainProblem
 from autotuned.search.contest import Terms
 from autotuned.search.search import Search
@@ -70,16 +69,6 @@ def test_a_search_checks_folded_convolutions_and_times_pytorchs(problem):
     trials = Search(key, problem, Task(problem, device), families, Terms(), None).measure().trials
     assert {trial.stock for trial in trials if not trial.rejected} == {True, False}
     assert all("dnn" in trial.name for trial in trials if trial.rejected)  # a vendor's may be wrong
-
-
-def test_a_search_records_that_fusing_saves_the_host_nothing():
-    chain = ChainProblem(norm="batch", input=(4, 8, 6), activation="relu")
-    device = get_device("cuda:0" if HAS_GPU else "cpu")
-    families = [LinesFamily(device if HAS_GPU else emulated_gpu()), stock_family(OPERATOR, chain, device)]
-    key = key_for(conv.OPERATOR, conv.OPERATOR.samples[0], device)  # a chain has no key on the CPU
-    trials = Search(key, chain, Task(chain, device), families, Terms(), None).measure().trials
-    (stock,) = (trial for trial in trials if trial.stock)
-    assert min(trial.host_us for trial in trials if not trial.stock) > stock.host_us + 5
 
 
 def random_operands(chain):

@@ -3,8 +3,8 @@ import random
 from autotuned.cache.codec import decode_record, encode_record
 from autotuned.cache.key import Key
 from autotuned.cache.record import Record, Stored, Trial
+from autotuned.operators.chain.problem import ChainProblem
 from autotuned.search.choice import fallbacks, rank
-from autotuned.search.stock import charge_deferral
 
 TRIALS = (
     Trial("a/hungry", 100.0, workspace=4000),
@@ -91,12 +91,14 @@ def test_launches_weigh_more_in_pytorch_than_in_a_direct_call():
 
 
 def test_a_chain_must_gain_on_the_device_what_deferring_costs_the_host():
-    def winner(stock_us):
-        trials = [Trial("a/fused", 6.0, host_us=4.0), Trial("torch/stock", stock_us, host_us=40.0, stock=True)]
-        charge_deferral(trials, 6.0)
-        return rank(stored(trials))[0].name
+    def winner(stock_us, compiled=False):
+        chain = ChainProblem(norm="batch", input=(4, 8, 6), activation="relu", compiled=compiled)
+        trials = Trial("a/fused", 6.0, host_us=4.0), Trial("torch/stock", stock_us, host_us=40.0, stock=True)
+        return rank(Stored(Record(Key(chain.group, chain.stored_fields(), "device", "library"), trials=trials)))[0]
 
-    assert [winner(6.0), winner(11.0), winner(13.0)] == ["torch/stock", "torch/stock", "a/fused"]
+    assert [winner(us).name for us in (6.0, 11.0, 13.0)] == ["torch/stock", "torch/stock", "a/fused"]
+    assert winner(6.0, compiled=True).name == "a/fused"  # a compiled graph holds nothing back
+    assert (winner(11.0).host_us, winner(13.0).host_us) == (40.0, 4.0)  # commands show what was measured
 
 
 def test_the_hosts_time_never_buys_a_kernel_slower_than_the_heuristics():

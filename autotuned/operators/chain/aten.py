@@ -112,10 +112,5 @@ def _check_vectors(problem: ChainProblem, vectors: dict[str, _Vector]) -> None:
         raise Declined("its parameters are not aligned to 16 bytes")
 
 
-def deferral_us(problem: ChainProblem) -> float:
-    """In a job that the host limits, a fused chain's calls take it about this much longer than the same calls alone."""
-    return 0.0 if problem.compiled else 6.0
-
-
 def stock_call(problem: ChainProblem, tensors: dict[str, Tensor], scalars: Scalars) -> tuple[Any, ...]:
     return ((contest.rival if problem.compiled else unfused.sequence)(problem, tensors, scalars),)
