@@ -118,6 +118,7 @@ async def _serve(location: Location, options: Options, on_listening: Callable[[]
     for session in list(server.sessions):
         server.end_session(session, keep_leases=True)
         session.close()
+    await asyncio.sleep(0)  # reports that were answered a moment ago are still to be counted
     if not server.database.is_in_place():
         return False
     server.flush()

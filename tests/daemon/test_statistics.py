@@ -1,15 +1,20 @@
+import contextlib
 import os
 import socket
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from autotuned.cache import admin
 from autotuned.cache.job import job_name
 from autotuned.cache.usage import MAX_SEEN, GroupUsage, StepUsage
+from autotuned.cache.wire import Connection
 from autotuned.daemon.usage import FIRST_STEPS, LATEST_STEPS, MAX_GROUPS
-from tests.support.daemons import connected
+from tests.support.daemons import connected, eventually, serve, terminate
 from tests.support.jobs import Job, together
 from tools.synthetic import make_key
 
@@ -32,6 +37,25 @@ def test_counts_by_job_rank_and_step_outlast_the_job_and_the_daemon():
     steps = {step: (groups["conv"].hits, groups["conv"].misses) for step, groups in found.usage.steps.items()}
     assert steps == {0: (0, 4), 1: (4, 0), 2: (4, 0)}
     assert {rank: usage.totals["conv"].calls for rank, usage in found.ranks.items()} == {0: 6, 1: 7}
+
+
+def test_a_daemon_that_stops_counts_every_report_that_it_has_answered():
+    def report_until_stopped(rank):
+        answered, deadline = 0, time.monotonic() + 60
+        with contextlib.closing(Connection(socket_path)) as connection, contextlib.suppress(ConnectionError):
+            connection.greet(deadline)
+            connection.ask(("join", os.urandom(16), "train", rank, time.time(), {}, ()), deadline)
+            while True:
+                connection.ask(("report", [(answered + 1, answered, {"conv": GroupUsage(hits=1).counts()})]), deadline)
+                answered += 1
+        return answered
+
+    daemon, socket_path = serve(), Path(admin.status()["socket"])
+    with ThreadPoolExecutor(8) as pool:
+        answers = pool.map(report_until_stopped, range(8))
+        eventually(lambda: [job.processes for job in statistics()] == [8])
+        terminate(daemon)
+    assert statistics()[0].usage.totals["conv"].hits >= sum(answers) > 0
 
 
 def test_history_is_bounded_and_totals_are_whole():
