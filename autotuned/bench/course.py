@@ -20,11 +20,12 @@ from autotuned.dropin import install
 from autotuned.operators.registry import OPERATORS
 from autotuned.runtime.flags import set_flags
 from autotuned.runtime.process import process
+from autotuned.runtime.reporter import REPORT_INTERVAL_S
 from autotuned.runtime.state import ProblemState
 from autotuned.runtime.subject import ProblemSubject
 
 _QUIET_STEPS = 8
-_NEWS_S = 0.3  # a rank hears of the others' winners within this time
+_NEWS_S = REPORT_INTERVAL_S + 0.05  # a rank hears of the others' winners within this time
 _TURN_S, _MOST_ROUNDS = 0.25, 7
 # Of the time that is left: for listing problems, for tuning, and after that for the turns.
 _LISTING_SHARE, _TUNING_SHARE, _TURNS_SHARE = 0.3, 0.6, 0.6

@@ -1,7 +1,7 @@
 """This process's counts, in all and step by step."""
 
-import itertools
 import operator
+import threading
 from collections import Counter, defaultdict, deque
 
 from autotuned._native.table import Counters
@@ -25,10 +25,6 @@ def _between(before: _Totals, after: _Totals) -> _Totals:
     }
 
 
-def _steps(marks: list[tuple[int, _Totals]]) -> list[StepUsage]:
-    return [StepUsage(step, _between(before, after)) for (_, before), (step, after) in itertools.pairwise(marks)]
-
-
 def _hit_rate(step: StepUsage) -> float:
     hits = misses = 0.0
     for counts in step.groups.values():
@@ -42,11 +38,14 @@ class Ledger:
     def __init__(self) -> None:
         self.step_id = -1  # of the last iteration that has ended
         self.counters: defaultdict[str, Counters] = defaultdict(Counters)
-        self._hit_rates: deque[float] = deque(maxlen=_STEPS_REMEMBERED)  # of the steps that were taken
+        self._hit_rates: deque[float] = deque(maxlen=_STEPS_REMEMBERED)
         self._step_ends = deque[float](maxlen=_STEPS_TIMED + 1)  # since the last search
         self._searches = Counter[str]()
         self._search_seconds: defaultdict[str, float] = defaultdict(float)
-        self._marks: list[tuple[int, _Totals]] = [(-1, {})]  # where the last taking ended, and each step since
+        self._marks = deque[tuple[int, _Totals]]()  # the ends of steps that are not yet worked out
+        self._worked_out: _Totals = {}
+        self._untaken: list[StepUsage] = []
+        self._lock = threading.RLock()  # another thread may ask for the status
 
     def add_search(self, group: str, seconds: float, finished: bool) -> None:
         self._searches[group] += finished
@@ -65,7 +64,9 @@ class Ledger:
         return GroupUsage.total(self._totals().values())
 
     def step_hit_rates(self) -> list[float]:
-        return [*self._hit_rates, *map(_hit_rate, _steps(self._marks[:]))][-_STEPS_REMEMBERED:]
+        with self._lock:
+            self._work_out_steps()
+            return list(self._hit_rates)
 
     def close_step(self, now: float) -> None:
         self.step_id += 1
@@ -74,16 +75,25 @@ class Ledger:
 
     def take_steps(self) -> list[StepUsage]:
         """Those that have ended since the last time."""
-        marks, self._marks = self._marks, self._marks[-1:]
-        steps = _steps(marks)
-        self._hit_rates.extend(map(_hit_rate, steps))
-        return steps
+        with self._lock:
+            self._work_out_steps()
+            steps, self._untaken = self._untaken, []
+            return steps
 
     def take_rest(self) -> StepUsage:
         """After `take_steps`: what was counted since the last step."""
-        (_, before), after = self._marks[-1], self._totals()
-        self._marks = [(self.step_id, after)]
-        return StepUsage(None, _between(before, after))
+        with self._lock:
+            return self._usage_up_to(None, self._totals())
+
+    def _work_out_steps(self) -> None:
+        while self._marks:
+            step = self._usage_up_to(*self._marks.popleft())
+            self._untaken.append(step)
+            self._hit_rates.append(_hit_rate(step))
+
+    def _usage_up_to(self, step: int | None, totals: _Totals) -> StepUsage:
+        before, self._worked_out = self._worked_out, totals
+        return StepUsage(step, _between(before, totals))
 
     def _totals(self) -> _Totals:
         searches, seconds = self._searches.get, self._search_seconds.get

@@ -13,7 +13,7 @@ from autotuned.runtime.ledger import Ledger
 from autotuned.runtime.problems import Problems
 from autotuned.runtime.state import ProblemState
 
-_REPORT_INTERVAL_S = 1.0
+REPORT_INTERVAL_S = 1.0
 _SEEN_INTERVAL_S = 5.0
 _DETAILS_INTERVAL_S = 10.0
 
@@ -28,7 +28,7 @@ class Reporter:
         """Asking the daemon takes several percent of a short step, so those that `may_defer` share one report."""
         self._problems.news_at = now = time.monotonic()
         self._ledger.close_step(now)
-        if may_defer and now < self._reported_at + _REPORT_INTERVAL_S:
+        if may_defer and now < self._reported_at + REPORT_INTERVAL_S:
             return
         self._reported_at, steps = now, self._ledger.take_steps()
         if steps and now > self._detailed_at + _DETAILS_INTERVAL_S:

@@ -163,7 +163,7 @@ def test_short_steps_share_a_report_and_none_is_lost(monkeypatch):
         with Admin() as admin:
             return [step for job in admin.statistics() for step in job.usage.steps]
 
-    monkeypatch.setattr(reporter, "_REPORT_INTERVAL_S", 1e6)
+    monkeypatch.setattr(reporter, "REPORT_INTERVAL_S", 1e6)
     for may_defer in (True, True, False, True, True):
         at.conv(np.ones((1, 1, 3), "float32"), np.ones((1, 1, 3), "float32"))
         process.process().step(may_defer)
