@@ -52,6 +52,7 @@ KINDS = {
     "instance": Kind(InstanceNorm, nn.LeakyReLU(0.2, inplace=True)),
     "group": Kind(GroupNorm, nn.SiLU(), torch.bfloat16, casts=True),
     "layer": Kind(LayerNorm, nn.GELU(), torch.bfloat16, casts=True, channels_last=True),
+    "saved_sum": Kind(nn.BatchNorm2d, nn.Hardswish(inplace=True), adds="into"),
     "skip": Kind(nn.BatchNorm2d, nn.Identity(), adds="new"),
     "conv": Kind(nn.BatchNorm2d, nn.ReLU(inplace=True), adds="into", channels_last=True, convolves=True),
     # The hook can't launch oneDNN's leaky ReLU.
@@ -198,10 +199,10 @@ class Block(nn.Module):
 
 
 class Program(nn.Module):
-    def __init__(self, kind, seed):
+    def __init__(self, kind, seed, blocks=3):
         super().__init__()
         torch.manual_seed(seed)
-        self.blocks = nn.ModuleList(Block(kind) for _ in range(3))
+        self.blocks = nn.ModuleList(Block(kind) for _ in range(blocks))
         layout = torch.channels_last if kind.channels_last else torch.contiguous_format
         shape = 2 + seed // 16 % 4, CHANNELS, 2 + seed % 16, 8 * (1 + seed // 64)
         self.x, self.dy = (torch.randn(shape).to(DEVICE, kind.dtype, memory_format=layout) for _ in range(2))

@@ -6,12 +6,21 @@ from collections import Counter
 
 import pytest
 import torch
+from torch import nn
 
-from tests.fusion.programs import KINDS, MODES, Meddler, Program
+from tests.fusion.programs import KINDS, MODES, Kind, Meddler, Program
 from tests.support.fusion import distance, fused_calls, fused_count, fusing
 
 ROUNDS = int(os.environ.get("ROUNDS", 12))
 LEARNING_STEPS = 6
+ACTIVATIONS = [
+    *(
+        make(inplace=inplace)
+        for make in (nn.ReLU, nn.ReLU6, nn.LeakyReLU, nn.SiLU, nn.Hardswish)
+        for inplace in (False, True)
+    ),
+    *map(nn.GELU, ("none", "tanh")),
+]
 
 
 def outcome(program, mode, seed=None):
@@ -37,28 +46,36 @@ def assert_same(got, wanted, kind, note):
             )
 
 
-def fused_in_a_steady_step(name, mode, monkeypatch):
+def fused_in_a_steady_step(kind, mode, monkeypatch, blocks=3):
     """The calls by chain. Every step on the way must give PyTorch's results."""
-    program = Program(KINDS[name], 0)
+    program = Program(kind, 0, blocks)
     wanted = outcome(program, mode)[0]
     with fusing(monkeypatch):
         for _ in range(2 * LEARNING_STEPS):
             before = Counter(fused_calls())
-            assert_same(outcome(program, mode)[0], wanted, KINDS[name], name)
+            assert_same(outcome(program, mode)[0], wanted, kind, kind)
         return Counter(fused_calls()) - before
 
 
 @pytest.mark.parametrize("name", [name for name, kind in KINDS.items() if kind.convolves])
 def test_in_inference_a_convolution_takes_in_its_chain(name, monkeypatch):
-    ((chain, calls),) = fused_in_a_steady_step(name, "infer", monkeypatch).items()
+    ((chain, calls),) = fused_in_a_steady_step(KINDS[name], "infer", monkeypatch).items()
     assert (chain[:21], calls) == ("chain conv+batch_norm", 3)
 
 
 @pytest.mark.parametrize("name", [name for name, kind in KINDS.items() if not kind.convolves])
 def test_an_undisturbed_program_has_all_its_chains_fused(name, monkeypatch):
-    calls = fused_in_a_steady_step(name, "train", monkeypatch)
+    calls = fused_in_a_steady_step(KINDS[name], "train", monkeypatch)
     # The last block of "skip" has one gradient and no activation, so there is nothing to fuse.
     assert calls.total() == 6 - (name == "skip"), calls
+
+
+@pytest.mark.parametrize(("adds", "dtype"), [("", torch.float16), ("into", torch.float32)], ids=["alone", "after_add"])
+@pytest.mark.parametrize("activation", ACTIVATIONS, ids=str)
+def test_every_activation_is_fused_in_each_of_many_equal_blocks(activation, adds, dtype, monkeypatch):
+    """The hook can't tell the later blocks apart, and their backward passes come only after all of them."""
+    calls = fused_in_a_steady_step(Kind(nn.BatchNorm2d, activation, dtype, adds), "train", monkeypatch, blocks=5)
+    assert calls.total() == 10, calls
 
 
 @pytest.mark.parametrize("name", KINDS)

@@ -129,6 +129,8 @@ private:
         if (role == Role::CASTS) prefix.head.cast_from = a_.scalar_type();
         if (role == Role::GATES) {
             prefix.head.activation = activation_, prefix.head.reads_saved = !can_recompute(cell_of(b_)->lineage);
+            if (const Lineage& read = cell_of(b_)->lineage; read.norm && read.tail.adds)
+                read.norm->sum_is_saved = !read.tail.activation;
             if (!prefix.head.reads_saved) {
                 saved = cell_of(b_), prefix.forward = saved->lineage;
                 prefix.forward.norm->saved_is_needed = saved->lineage.is_inner;

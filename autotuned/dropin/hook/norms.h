@@ -73,6 +73,7 @@ private:
     // What followed the last two visits is expected to follow this one.
     bool predict() {
         tail_ = std::exchange(site_->seen, {}).through(std::exchange(site_->limit, Tail::CAST));
+        if (site_->sum_is_saved && c10::GradMode::is_enabled()) tail_ = tail_.through(Tail::ADD);
         const bool is_repeated = std::exchange(site_->expected, tail_) == tail_;
         site_->saved_is_needed &= is_repeated;
         return site_->visit() && is_repeated;

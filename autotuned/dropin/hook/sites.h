@@ -71,6 +71,8 @@ struct Site {
     Tail seen, expected;
     Tail::Stage limit = Tail::CAST;  // something else needed the value at this stage, so the chain has to end there
     bool saved_is_needed = false;    // the backward pass can't recompute a value inside the chain
+    // The activation's gradient reads the sum. `limit` holds for one visit, but many may come before a backward pass.
+    bool sum_is_saved = false;
 
     bool is_known() const { return !results.empty() && !is_unsuitable; }
 
