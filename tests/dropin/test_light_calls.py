@@ -9,6 +9,7 @@ import autotuned.torch
 from autotuned.dropin.hook.bridge import HOOK
 from autotuned.dropin.install import hook_build
 from autotuned.operators.registry import OPERATORS
+from autotuned.runtime.process import process
 from tests.support import programs
 from tests.support.dropin import assert_alike, dropin, our_frames, run_by_us
 from tests.support.light import DEVICE, HAS_GPU, light_operators
@@ -114,11 +115,12 @@ def test_settle_tunes_the_calls_that_python_never_saw(elementwise):
     autotuned.torch.enable()
     for call in calls:
         call()
-    at.settle()
+    assert at.settle()
     got = [call() for call in calls]
     autotuned.torch.disable()
     assert_alike(got, wanted)
-    assert len(run_by_us()) == 24
+    rejections = {trial.rejected for state in process().problems.all() for trial in state.stored.record.trials}
+    assert len(run_by_us()) == 24, rejections
 
 
 def test_repeatable_programs_keep_pytorchs_kernels_even_in_frozen_mode(elementwise, monkeypatch):

@@ -146,8 +146,9 @@ def test_a_graph_captures_a_read_of_a_pending_tensor(norm_of, model, images, mon
     assert_as_stock(monkeypatch, model, images, with_hook(norm_of, capture, images))
 
 
+@pytest.mark.parametrize("overwrites_input", [False, True])
 @pytest.mark.parametrize("norm_of", NORMS.values(), ids=NORMS)
-def test_a_triton_kernel_reads_a_pending_tensor_and_overwrites_its_input(norm_of, model, images, monkeypatch):
+def test_a_triton_kernel_reads_a_pending_tensor(norm_of, overwrites_input, model, images, monkeypatch):
     triton = pytest.importorskip("triton")
     global tl
     tl = triton.language
@@ -158,7 +159,8 @@ def test_a_triton_kernel_reads_a_pending_tensor_and_overwrites_its_input(norm_of
         tl.store(target + offsets, -tl.load(source + offsets))
 
     def launch(seen, x, y):
-        negate[(x.numel() // 128,)](x, x)
+        if overwrites_input:  # which has to compute y first
+            negate[(x.numel() // 128,)](x, x)
         negate[(y.numel() // 128,)](y, out := torch.empty_like(y))
         seen.append(out)
 
