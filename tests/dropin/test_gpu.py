@@ -1,6 +1,9 @@
 """What only a GPU has: streams, graphs and TF32."""
 
+import contextlib
 import functools
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -118,7 +121,23 @@ def test_no_winner_waits_for_the_whole_chip():
         assert fault_of(state.subject.problem, device, plan, time_us=ours.time_us) is None
 
 
-def test_a_cooperative_launch_is_found_to_need_the_whole_chip(tmp_path):
+@pytest.fixture
+def neighbours(request):
+    """So many other processes that keep the card busy."""
+    script = "import torch; x = torch.ones(4096, 4096).cuda(); print(flush=True)\nwhile True: (x @ x)[0, 0].item()"
+    with contextlib.ExitStack() as stack:
+        started = []
+        for _ in range(request.param):
+            started.append(
+                stack.enter_context(subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE))
+            )
+            stack.callback(started[-1].kill)
+        assert all(neighbour.stdout.readline() for neighbour in started)
+        yield
+
+
+@pytest.mark.parametrize("neighbours", [0, 8], indirect=True)
+def test_a_cooperative_launch_is_found_to_need_the_whole_chip_and_no_other(tmp_path, neighbours):
     (tmp_path / "barrier.cu").write_text("""
         extern "C" __global__ void barrier(volatile unsigned* arrived, i64 waits) {
             if (threadIdx.x == 0) {
@@ -132,7 +151,7 @@ def test_a_cooperative_launch_is_found_to_need_the_whole_chip(tmp_path):
     launch = module.launch("barrier", [device.processors], [1024], [pointer(0), pointer(1)], device.most_shared_bytes)
     runs = [functools.partial(launch.run, (arrived.data_ptr(), waits), 0, 0, ()) for waits in (0, 1)]
     runs[0]()
-    assert [device.needs_whole_chip(run, 10.0) for run in runs] == [False, True]
+    assert [device.needs_whole_chip(run, 10.0) for run in runs * 10] == [False, True] * 10
 
 
 def test_the_job_may_wait_for_the_device_while_candidates_are_built():

@@ -6,16 +6,17 @@ extern "C" __global__ void spin(i64 cycles) {
     while (clock64() - start < cycles) {}
 }
 
-// Stands in for a collective: each block fills a multiprocessor, says that it has arrived, and stays until the host
-// releases it. `signals` lie in the host's memory. It leaves by itself in the end, in case the host is waiting for it.
-extern "C" __global__ void __launch_bounds__(1024) occupy(volatile int* signals, i64 cycles) {
-    if (threadIdx.x == 0) {
-        signals[1 + blockIdx.x] = 1;
-        __threadfence_system();
-        // Reading the host's memory without a pause would hold up the L2 cache, and slow a large matmul tenfold.
-        for (i64 start = clock64(); !signals[0] && clock64() - start < cycles;)
-            for (i64 looked = clock64(); clock64() - looked < 400000;) {}
-    }
+// Stands in for a collective: each block fills a multiprocessor, counts ticks there, and stays until the host releases
+// it. `signals` lie in the host's memory. It leaves by itself in the end, in case the host is waiting for it.
+// However long the GPU serves another process, that adds at most one tick.
+extern "C" __global__ void __launch_bounds__(1024) occupy(volatile int* signals, i64 most_ticks, i64 cycles_a_tick) {
+    if (threadIdx.x == 0)
+        for (int tick = 1; !signals[0] && tick <= most_ticks; ++tick) {
+            signals[1 + blockIdx.x] = tick;
+            __threadfence_system();
+            // Reading the host's memory without a pause would hold up the L2 cache, and slow a large matmul tenfold.
+            for (i64 start = clock64(); clock64() - start < cycles_a_tick;) {}
+        }
     __syncthreads();
 }
 

@@ -20,7 +20,8 @@ _CYCLES_A_SECOND = 2e9
 _UNKNOWN_HOST_S = 100e-6  # more than the host takes to launch any one candidate
 _EVENTS_HOST_S = 40e-6
 _SHARE_HELD = 4  # NCCL's kernels take up to 32 of an H100's 132 multiprocessors
-_SHORT_WAIT_S, _LONG_WAIT_S = 0.001, 0.02
+_TICK_S, _SHORT_WAIT_S, _LONG_WAIT_S = 0.0002, 0.001, 0.02
+_MOST_WAIT_S = 1.0  # by the host's clock, which goes on while the GPU serves other processes
 
 
 class Probes:
@@ -37,7 +38,7 @@ class Probes:
         self._least_host_s = weakref.WeakKeyDictionary[Callable[[], object], float]()
         self._lock = threading.Lock()
         held = max(1, processors // _SHARE_HELD)
-        self._occupy = self._module.launch("occupy", [held], [1024], [pointer(0), pointer(1)], most_shared_bytes)
+        self._occupy = self._module.launch("occupy", [held], [1024], arguments, most_shared_bytes)
         self._signals = np.ctypeslib.as_array(
             (ctypes.c_int * (1 + held)).from_address(context.allocate_on_host(4 + 4 * held))
         )
@@ -68,7 +69,7 @@ class Probes:
     def needs_whole_chip(self, run: Callable[[], object], time_us: float) -> bool:
         """A kernel that merely has fewer multiprocessors takes a third longer, or twice as long if it is persistent.
 
-        A suspect gets a second, longer try. If even a tiny kernel is held up, the GPU is serving another process.
+        A suspect gets a second, longer try. If even a tiny kernel is held up, other work is in the way.
         """
         allowed_s = 4e-6 * time_us
         with self._lock:
@@ -79,15 +80,19 @@ class Probes:
             )
 
     def _is_held_up(self, run: Callable[[], object], patience_s: float) -> bool:
+        """Patience is counted in the occupier's ticks, so that other processes' turns on the GPU don't use it up."""
         self._context.synchronize()
         self._signals[:] = 0
-        most_cycles = int(2 * (patience_s + _LONG_WAIT_S) * _CYCLES_A_SECOND)
-        self._occupy.run((self._signals.ctypes.data, most_cycles), 0, self._side_stream, ())
+        ticks, most_ticks = self._signals[1:], int(2 * (patience_s + _LONG_WAIT_S) / _TICK_S)
+        arguments = (self._signals.ctypes.data, most_ticks, int(_TICK_S * _CYCLES_A_SECOND))
+        self._occupy.run(arguments, 0, self._side_stream, ())
         try:
-            if not _comes_true(self._signals[1:].all, _LONG_WAIT_S):
+            if not _comes_true(ticks.all, _MOST_WAIT_S):
                 return False
             run()
-            return not _comes_true(self._context.is_idle, patience_s)
+            last_tick = ticks[0] + patience_s / _TICK_S
+            _comes_true(lambda: ticks[0] > last_tick or self._context.is_idle(), patience_s + _MOST_WAIT_S)
+            return bool(ticks[0] > last_tick) and not self._context.is_idle()
         finally:
             self._signals[0] = 1
             self._context.synchronize(self._side_stream)
