@@ -22,6 +22,7 @@ import json
 import multiprocessing
 import operator
 import os
+import random
 import statistics
 import subprocess
 import sys
@@ -93,7 +94,9 @@ def _measure(trainers: dict[str, _Remote], first_steps: dict[str, list[float]], 
     turns: list[dict[str, float]] = []
     while len(turns) < _LEAST_TURNS or (len(turns) < _MOST_TURNS and not _is_steady(_gains(turns, "cold"))):
         start = varying_steps + len(turns) * steps
-        turns.append({mode: trainer("seconds", steps, start) for mode, trainer in trainers.items()})
+        # A card's clock depends on what it has just run, so no mode may always follow the same one.
+        order = random.Random(start).sample(list(trainers), len(trainers))
+        turns.append({mode: trainers[mode]("seconds", steps, start) for mode in order})
     for mode, trainer in trainers.items():
         gains = _gains(turns, mode)
         rows[mode] |= {"ms": 1e3 * statistics.median(turn[mode] for turn in turns) / steps, "gains": gains}
