@@ -111,9 +111,13 @@ class AtenKernel(NamedTuple):
 
 
 def links_of(kernels: Collection[AtenKernel]) -> dict[str, Link]:
-    """Our own operators leave no pointer behind. Without a planner, fusion takes nothing."""
+    """Our own operators leave no pointer behind. Without a planner, fusion takes nothing.
+
+    Fusion knows of writes only to a first argument, so it must treat a call with `out=` as any stranger's.
+    """
     links = {name: link for kernel in kernels for name, link in kernel.links.items()}
-    readers = {kernel.name: Link(Role.READS) for kernel in kernels if not (kernel.links or kernel.is_choice)}
+    names = [kernel.name for kernel in kernels if not (kernel.links or kernel.is_choice)]
+    readers = {name: Link(Role.READS) for name in names if not name.endswith(".out")}
     return readers | links if links else {}
 
 

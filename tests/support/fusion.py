@@ -18,10 +18,10 @@ GROUPS = ("aten::chain", "aten::conv_chain")
 
 
 @contextlib.contextmanager
-def fusing(monkeypatch, large_bytes=0):
+def fusing(monkeypatch, large_bytes=0, other_groups=()):
     """PyTorch's kernels run all else, so any difference from stock is fusion's."""
     links = links_of([kernel.aten for kernel in install.kernels_of(OPERATORS.values(), [GPU])])
-    with monkeypatch.context() as patch, light_operators(monkeypatch, *GROUPS, least_bytes=large_bytes):
+    with monkeypatch.context() as patch, light_operators(monkeypatch, *GROUPS, *other_groups, least_bytes=large_bytes):
         patch.setattr("autotuned.dropin.hook.bridge.links_of", lambda _: links)
         patch.setattr("autotuned.operators.conv_chain.aten._NO_GAIN", ())  # the first candidate may make two passes
         with unsearched_kernels_of_ours(monkeypatch):

@@ -171,6 +171,17 @@ def matmul(rng):
     return (torch.matmul, [a, b]) if batch or rng.random() < 0.5 else (torch.addmm, [_tensor(rng, [n], dtype), a, b])
 
 
+def matmul_into(rng):
+    function, tensors = matmul(rng)
+    function = function if function is torch.addmm else torch.bmm if tensors[0].ndim == 3 else torch.mm
+
+    def call(*tensors):
+        assert function(*tensors[:-1], out=tensors[-1]) is tensors[-1]
+        return tensors[-1]
+
+    return call, [*tensors, _tensor(rng, function(*tensors).shape, tensors[0].dtype, 0.1, 0.1)]
+
+
 # By group: its makers of calls, and whether they have a backward pass of its own.
 CALLS = {
     "aten::elementwise": ([elementwise], False),
@@ -180,5 +191,5 @@ CALLS = {
     "aten::resample": ([upsampling, average_pool, padding], True),
     "aten::max_pool3d": ([max_pool3d], True),
     "aten::log_softmax": ([log_softmax], True),
-    "matmul": ([matmul], False),
+    "matmul": ([matmul, matmul_into], False),
 }

@@ -74,7 +74,7 @@ private:
                                                                                           mask, rest...);
         if (!is_plain(q) || !is_plain(k) || !is_plain(v)) return stock;
         if (mask && (!is_plain(*mask) || mask->requires_grad())) return stock;
-        Call call(kernel.traits, false, q, k, v, mask, rest...);
+        Call call(kernel.traits, Call::WRITES_NONE, q, k, v, mask, rest...);
         if (!call.signable) return stock;
 
         // A Function's forward, which is where a reentrant checkpoint first runs, has both gradient modes off.

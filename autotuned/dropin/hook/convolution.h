@@ -39,7 +39,7 @@ private:
                 if (!is_plain(small) || !small.is_non_overlapping_and_dense()) return false;
         if (!is_whole(x_) || stack_[TRANSPOSED].toBool()) return false;
         if (!find_site().token.defined()) site_->token = empty(x_, 0, 1, x_.scalar_type());
-        const Call call(planner().traits, false, site_->token);
+        const Call call(planner().traits, Call::WRITES_NONE, site_->token);
         return call.signable && (call.words[0] & Call::ENABLED) && (call.words[0] & Call::TF32);
     }
 

@@ -16,7 +16,10 @@ struct Hook;
 
 template <class Result, class... Args>
 struct Hook<Result(Args...)> : c10::OperatorKernel {
-    static constexpr bool WRITES_FIRST = std::is_reference_v<Result>;
+    // The position of the argument that it writes and returns, if any: the first in place, and the last with `out=`.
+    static constexpr bool IS_WRITTEN[] = {std::is_same_v<Args, at::Tensor&>...};
+    static constexpr int WRITTEN =
+        !std::is_reference_v<Result> ? Call::WRITES_NONE : IS_WRITTEN[0] ? 0 : sizeof...(Args) - 1;
     const Kernel& taken;
 
     explicit Hook(const Kernel& kernel) : taken(kernel) {}
@@ -25,7 +28,7 @@ struct Hook<Result(Args...)> : c10::OperatorKernel {
         const Kernel& kernel = taken;  // another thread may disable the drop-in, and so destroy this object
         if (kernel.traits.is_light && !Glance(args...).is_promising(kernel.traits))
             return kernel.stock.template call<Result, Args...>(kernel.aten, keys, args...);
-        const Call call(kernel.traits, WRITES_FIRST, args...);
+        const Call call(kernel.traits, WRITTEN, args...);
         Values values{call};
         const Verdict verdict(kernel, values);
         if (verdict.action == Verdict::PYTHON) {
@@ -33,8 +36,8 @@ struct Hook<Result(Args...)> : c10::OperatorKernel {
             return verdict.hand_over<Result, Args...>(kernel, call, keys, args...);
         }
         auto finish = c10::make_scope_exit([&] { verdict.finish(kernel, call); });
-        if constexpr (WRITES_FIRST) {
-            if (verdict.action == Verdict::RESULTS) return std::get<0>(std::tie(args...));
+        if constexpr (WRITTEN != Call::WRITES_NONE) {
+            if (verdict.action == Verdict::RESULTS) return std::get<WRITTEN>(std::tie(args...));
             return kernel.stock.template call<Result, Args...>(kernel.aten, keys, args...);
         } else {
             Result result;

@@ -1,7 +1,7 @@
 // An operator that the hook has taken, and the decision about each of its calls.
 #pragma once
 
-#include <c10/core/GradMode.h>
+#include <c10/core/AutogradState.h>
 #include <c10/util/ScopeExit.h>
 
 #include "routes.h"
@@ -43,6 +43,13 @@ inline thread_local const Handover* current = nullptr;
 constexpr int64_t MOST_SIGNATURES_OF_A_MODEL = 256;  // a job that has more of one operator has sizes that vary
 constexpr double GPU_BYTES_A_SECOND = 1e12;  // of a call's inputs, since the host's time there says little
 
+// Optimizers call the light operators too, but with gradients off. A Function's forward, as in torch.compile, has both
+// gradient modes off.
+inline bool is_in_forward_pass() {
+    const c10::AutogradState& state = c10::AutogradState::get_tls_state();
+    return state.get_grad_mode() || !(state.get_fw_grad_mode() || state.get_inference_mode());
+}
+
 // What to do with a call, all of which is the same for every operator.
 struct Verdict {
     enum Action { STOCK, RESULTS, PYTHON } action = STOCK;
@@ -54,8 +61,7 @@ struct Verdict {
     Verdict(const Kernel& kernel, Values& values, bool needs_route = false) {
         const Call& call = values.call;
         const Traits& traits = kernel.traits;
-        // Optimizers call the light operators too, but with gradients off.
-        if (traits.is_light ? c10::GradMode::is_enabled() : traits.is_forward) *shared.forward_has_run = 1;
+        if (traits.is_light ? is_in_forward_pass() : traits.is_forward) *shared.forward_has_run = 1;
         if (!call.signable) return;
         route = Routes::instance().find(call);
         bool stale = route && !route->is_current();

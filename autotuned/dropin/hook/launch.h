@@ -33,7 +33,7 @@ constexpr double UNFUSED_HOST_SECONDS = 20e-6;  // its calls run apart from the 
 inline std::shared_ptr<const Route> winning_route(Planner planner, const at::Tensor& token,
                                                   at::IntArrayRef description, int64_t nbytes) {
     const Kernel& kernel = *planners[planner];
-    Call call(kernel.traits, false, token, description);
+    Call call(kernel.traits, Call::WRITES_NONE, token, description);
     call.nbytes = nbytes;
     Values values{call};
     const Verdict verdict(kernel, values);

@@ -76,7 +76,7 @@ class Program:
                     written[operand.name] = value
                 else:
                     self._copy(value, given)
-                    copies_back += [(given, value)] * (operand.access == "update")
+                copies_back += [(given, value)] * (operand.access != "read" and given != _ABSENT)
             pointers += [value, bool(operand and operand.access != "read")]
         scalars = [word for scalar in part.scalars for word in self._argument(scalar)]
         plan = [id(running.plan), running.plan.launcher, running.workspace, part.device.capture_query]

@@ -17,7 +17,7 @@
 namespace autotuned {
 
 struct Call {
-    static constexpr int MOST_WORDS = 320, MOST_ARGUMENTS = 16;
+    static constexpr int MOST_WORDS = 320, MOST_ARGUMENTS = 16, WRITES_NONE = -1;
     static constexpr int64_t ENABLED = 1, REPEATABLE = 4, TF32 = 8, DIFFERENTIATED = 32;
     enum Tag { NONE, BOOL, INTEGER, REAL, LIST, TEXT, TENSOR, EXACT };
 
@@ -33,13 +33,14 @@ struct Call {
     unsigned mask = 0;   // its last argument, if that says which results are wanted
 
     template <class... Args>
-    Call(const Traits& traits, bool writes_first, const Args&... args) : traits_(traits) {
+    Call(const Traits& traits, int written, const Args&... args) : traits_(traits) {
         static_assert(sizeof...(Args) <= MOST_ARGUMENTS);
         ((add(args), ++count), ...);
         signable &= tensors[0] != nullptr && !at::tracer::impl::is_dispatch_enabled();
         if (!signable) return;
         words[0] = header(traits.number, traits.gpu);
-        if (traits.is_light && (words[0] & REPEATABLE || (writes_first && meets_another(0)))) signable = false;
+        if (traits.is_light)
+            signable = !(words[0] & REPEATABLE || (written != WRITES_NONE && meets_another(written)));
     }
 
     bool meets_another(int position) const {

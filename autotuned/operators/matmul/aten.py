@@ -1,5 +1,7 @@
-"""aten::mm, aten::addmm and aten::bmm, which linear layers and `matmul` come to."""
+"""aten::mm, aten::addmm and aten::bmm, which linear layers and `matmul` come to. Inductor calls them with `out=`."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
@@ -16,8 +18,18 @@ TF32_SETTING = "matmul"
 
 
 def kernels(platform: Platform) -> list[AtenKernel]:
-    translations = {"mm": _mm, "addmm": _addmm, "bmm": _bmm} if platform.name == "cuda" else {}
-    return [AtenKernel(name, translate, light=Light(least_bytes=1 << 20)) for name, translate in translations.items()]  # type: ignore[arg-type]
+    translations: dict[str, Callable[..., Translation]] = {"mm": _mm, "addmm": _addmm, "bmm": _bmm}
+    translations |= {f"{name}.out": functools.partial(_into, translate) for name, translate in translations.items()}
+    found = [AtenKernel(name, translate, light=Light(least_bytes=1 << 20)) for name, translate in translations.items()]
+    return found if platform.name == "cuda" else []
+
+
+def _into(translate: Callable[..., Translation], settings: Settings, *arguments: Any) -> Translation:
+    *others, out = arguments
+    (part,), written = translate(settings, *others).parts, Given(len(others))
+    if not out.is_contiguous():
+        raise Declined("its result is not contiguous, and PyTorch may need no copy of it")
+    return Translation([part._replace(inputs={**part.inputs, "out": written})], [written])
 
 
 def _mm(settings: Settings, a: Tensor, b: Tensor) -> Translation:
