@@ -35,7 +35,7 @@ class Kernel:
 
     def __call__(self, given: tuple[Any, ...], named: Mapping[str, Any]) -> Any:
         # A subclass of Tensor has seen the call already, and may refuse those that we make.
-        if has_torch_function(spliced(given)):
+        if has_torch_function((*spliced(given), *named.values())):
             with C.DisableTorchFunction():
                 return self(given, named)
         if self.aten.is_forward:

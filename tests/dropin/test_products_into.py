@@ -59,6 +59,42 @@ def test_a_pending_norm_reads_its_input_before_a_product_overwrites_that(monkeyp
     assert_alike(got[-1], wanted)
 
 
+class Product(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        return torch.mm(x, x, out=torch.empty_like(x))
+
+    @staticmethod
+    def backward(context, gradient):
+        return gradient @ gradient
+
+
+def test_a_function_is_a_forward_pass_but_not_between_two_optimizers():
+    x = square().requires_grad_()
+    optimizers = [torch.optim.SGD([x], 0) for _ in range(2)]
+    with dropin():
+        for _ in range(5):
+            Product.apply(x).backward(x.detach())
+            optimizers[0].step()
+            Product.apply(x.grad)
+            optimizers[1].step()
+        assert at.autotune_status()["step_id"] == 4
+
+
+def test_a_subclass_as_out_sees_no_call_of_ours():
+    class Strict(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, function, *_):
+            raise AssertionError(function)
+
+    x, out = square(), square()
+    scripted = torch.jit.CompilationUnit("def into(x, out) -> None:\n    torch.mm(x, x, out=out)\n")
+    with dropin():
+        scripted.into(x, out.as_subclass(Strict))
+    assert run_by_us()
+    assert_alike(out, x @ x)
+
+
 PYTORCHS = {
     "to be resized": lambda x: torch.mm(x, x, out=x.new_empty(0)),
     "transposed": lambda x: torch.mm(x, x, out=x.new_empty(32, 32).t()),

@@ -1,21 +1,23 @@
 // What the search needs on the device, so that it never downloads a whole tensor.
 
-// Holds the stream while the host queues the launches to be timed.
-extern "C" __global__ void spin(i64 cycles) {
-    i64 start = clock64();
-    while (clock64() - start < cycles) {}
+// An interrupted block may resume on a multiprocessor whose clock is behind. Without a sign, that ends the pause.
+__device__ void pause(unsigned long long cycles) {
+    for (unsigned long long start = clock64(); clock64() - start < cycles;) {}
 }
+
+// Holds the stream while the host queues the launches to be timed.
+extern "C" __global__ void spin(i64 cycles) { pause(cycles); }
 
 // Stands in for a collective: each block fills a multiprocessor, counts ticks there, and stays until the host releases
 // it. `signals` lie in the host's memory. It leaves by itself in the end, in case the host is waiting for it.
-// However long the GPU serves another process, that adds at most one tick.
+// Another process's turn on the GPU adds at most one tick, however long it is.
 extern "C" __global__ void __launch_bounds__(1024) occupy(volatile int* signals, i64 most_ticks, i64 cycles_a_tick) {
     if (threadIdx.x == 0)
         for (int tick = 1; !signals[0] && tick <= most_ticks; ++tick) {
             signals[1 + blockIdx.x] = tick;
             __threadfence_system();
             // Reading the host's memory without a pause would hold up the L2 cache, and slow a large matmul tenfold.
-            for (i64 start = clock64(); clock64() - start < cycles_a_tick;) {}
+            pause(cycles_a_tick);
         }
     __syncthreads();
 }

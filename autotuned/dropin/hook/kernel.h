@@ -4,6 +4,7 @@
 #include <c10/core/AutogradState.h>
 #include <c10/util/ScopeExit.h>
 
+#include "operation.h"
 #include "routes.h"
 
 namespace autotuned {
@@ -41,13 +42,18 @@ struct Handover {
 inline thread_local const Handover* current = nullptr;
 
 constexpr int64_t MOST_SIGNATURES_OF_A_MODEL = 256;  // a job that has more of one operator has sizes that vary
-constexpr double GPU_BYTES_A_SECOND = 1e12;  // of a call's inputs, since the host's time there says little
+constexpr double GPU_BYTES_A_SECOND = 1e12;  // of a call's tensors, since the host's time there says little
 
-// Optimizers call the light operators too, but with gradients off. A Function's forward, as in torch.compile, has both
-// gradient modes off.
-inline bool is_in_forward_pass() {
+// Whether a light operator's call shows that a forward pass has run. Optimizers call them too, with gradients off.
+// A Function's forward, as in torch.compile, also turns forward-mode gradients off. Since an optimizer may use a
+// Function as well, one counts only once a backward pass follows.
+inline bool shows_forward_pass() {
+    static std::atomic<bool> function_has_run = false;
     const c10::AutogradState& state = c10::AutogradState::get_tls_state();
-    return state.get_grad_mode() || !(state.get_fw_grad_mode() || state.get_inference_mode());
+    if (state.get_grad_mode()) return true;
+    if (in_backward()) return function_has_run && function_has_run.exchange(false);
+    if (!function_has_run && !state.get_fw_grad_mode() && !state.get_inference_mode()) function_has_run = true;
+    return false;
 }
 
 // What to do with a call, all of which is the same for every operator.
@@ -61,7 +67,7 @@ struct Verdict {
     Verdict(const Kernel& kernel, Values& values, bool needs_route = false) {
         const Call& call = values.call;
         const Traits& traits = kernel.traits;
-        if (traits.is_light ? is_in_forward_pass() : traits.is_forward) *shared.forward_has_run = 1;
+        if (traits.is_light ? shows_forward_pass() : traits.is_forward) *shared.forward_has_run = 1;
         if (!call.signable) return;
         route = Routes::instance().find(call);
         bool stale = route && !route->is_current();
