@@ -88,6 +88,7 @@ class Light(NamedTuple):
 
     least_bytes: int = 0  # of a call's largest tensor; a smaller call is PyTorch's without being signed
     skips_uniform: bool = False  # and so is one whose tensors are dense, and alike in shape, strides and dtype
+    skips_varying: bool = False  # and so are all, once the job's sizes have proved to vary and none has run ours
 
 
 class AtenKernel(NamedTuple):

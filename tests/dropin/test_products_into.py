@@ -59,6 +59,21 @@ def test_a_pending_norm_reads_its_input_before_a_product_overwrites_that(monkeyp
     assert_alike(got[-1], wanted)
 
 
+@pytest.mark.parametrize("has_run_ours", [False, True])
+def test_a_job_whose_sizes_vary_stops_signing_them_unless_ours_have_run(has_run_ours, monkeypatch):
+    def product(rows):
+        return torch.mm(x[:rows], x[:32], out=x.new_empty(rows, 32))
+
+    x = square().repeat(10, 1)
+    with unsearched_kernels_of_ours(monkeypatch) if has_run_ours else dropin(search=False):
+        for rows in [*[1] * has_run_ours, *range(1, 300)]:
+            product(rows)
+        before = at.autotune_status()["hits"]
+        got = product(1)
+        assert at.autotune_status()["hits"] - before == has_run_ours
+    assert_alike(got, x[:1] @ x[:32])
+
+
 class Product(torch.autograd.Function):
     @staticmethod
     def forward(context, x):

@@ -26,7 +26,7 @@ struct Hook<Result(Args...)> : c10::OperatorKernel {
 
     Result operator()(c10::DispatchKeySet keys, Args... args) {
         const Kernel& kernel = taken;  // another thread may disable the drop-in, and so destroy this object
-        if (kernel.traits.is_light && !Glance(args...).is_promising(kernel.traits))
+        if (kernel.traits.is_light && (kernel.has_given_up() || !Glance(args...).is_promising(kernel.traits)))
             return kernel.stock.template call<Result, Args...>(kernel.aten, keys, args...);
         const Call call(kernel.traits, WRITTEN, args...);
         Values values{call};

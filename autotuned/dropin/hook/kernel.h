@@ -18,6 +18,8 @@ struct Opener {
 };
 template struct Opener<&c10::SafeKernelFunction::kernel_>;
 
+constexpr int64_t MOST_SIGNATURES_OF_A_MODEL = 256;  // a job that has more of one operator has sizes that vary
+
 // One operator on one platform. It is never freed, since a call may still be using it when the drop-in is disabled.
 struct Kernel {
     Traits traits;
@@ -25,8 +27,12 @@ struct Kernel {
     c10::KernelFunction python, stock;
     void* volatile counters = nullptr;
     mutable std::atomic<int64_t> signatures = 0;  // that it has met
+    mutable std::atomic<bool> has_run_ours = false;
     std::optional<c10::RegistrationHandleRAII> registration;
 
+    bool has_given_up() const {
+        return traits.skips_varying && signatures > MOST_SIGNATURES_OF_A_MODEL && !has_run_ours;
+    }
     c10::DispatchKey key() const { return traits.gpu ? c10::DispatchKey::CUDA : c10::DispatchKey::CPU; }
     c10::KernelFunction registered(c10::DispatchKey at) const {
         return inside(aten.getComputedKernelForDispatchKey(at));
@@ -41,7 +47,6 @@ struct Handover {
 };
 inline thread_local const Handover* current = nullptr;
 
-constexpr int64_t MOST_SIGNATURES_OF_A_MODEL = 256;  // a job that has more of one operator has sizes that vary
 constexpr double GPU_BYTES_A_SECOND = 1e12;  // of a call's tensors, since the host's time there says little
 
 // Whether a light operator's call shows that a forward pass has run. Optimizers call them too, with gradients off.
@@ -77,12 +82,14 @@ struct Verdict {
             needs_route |= traits.gpu && call.words[0] & Call::REPEATABLE && call.nbytes >= shared.large_bytes;
             needs_route |= traits.stock_may_be_wrong && call.flags_are_on;
             if (sighted.wakes || stale || (needs_route && !route) || !kernel.counters) action = PYTHON;
-            bool varies = traits.has_stand_in && sighted.is_new && ++kernel.signatures > MOST_SIGNATURES_OF_A_MODEL;
+            bool varies = sighted.is_new && ++kernel.signatures > MOST_SIGNATURES_OF_A_MODEL;
             bool is_free = (call.words[0] & (Call::ENABLED | Call::REPEATABLE)) == Call::ENABLED;
-            if (varies && is_free && !route && action != PYTHON) wants_stand_in = true, action = PYTHON;
+            if (varies && traits.has_stand_in && is_free && !route && action != PYTHON)
+                wants_stand_in = true, action = PYTHON;
         }
         if (route && action != PYTHON) {
             if (route->runs_ours()) action = route->run(values) ? RESULTS : PYTHON;
+            if (action == RESULTS && !kernel.has_run_ours) kernel.has_run_ours = true;
             if (action != PYTHON && !route->has_stages()) route->count();
         }
         if (action == PYTHON && keeps_out_of_python) action = STOCK;

@@ -44,7 +44,7 @@ inline Shared shared;
 // Of one operator on one platform. bridge.py fills it in, and translation.py explains it.
 struct Traits {
     int64_t number, place, gpu, is_forward, stock_may_be_wrong, masked_parts, has_stand_in;
-    int64_t is_light, least_bytes, skips_uniform;
+    int64_t is_light, least_bytes, skips_uniform, skips_varying;
 };
 
 }  // namespace autotuned

@@ -15,12 +15,14 @@ from autotuned.operators.matmul.problem import MatmulProblem
 from autotuned.runtime.tensors.view import view_of
 
 TF32_SETTING = "matmul"
+_LIGHT = Light(least_bytes=1 << 20)
+_COMPILED = _LIGHT._replace(skips_varying=True)  # a compiled step does little else on the host, so signing them shows
 
 
 def kernels(platform: Platform) -> list[AtenKernel]:
     translations: dict[str, Callable[..., Translation]] = {"mm": _mm, "addmm": _addmm, "bmm": _bmm}
-    translations |= {f"{name}.out": functools.partial(_into, translate) for name, translate in translations.items()}
-    found = [AtenKernel(name, translate, light=Light(least_bytes=1 << 20)) for name, translate in translations.items()]
+    found = [AtenKernel(name, translate, light=_LIGHT) for name, translate in translations.items()]
+    found += [AtenKernel(f"{one.name}.out", functools.partial(_into, one.translate), light=_COMPILED) for one in found]
     return found if platform.name == "cuda" else []
 
 
