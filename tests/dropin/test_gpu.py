@@ -2,8 +2,6 @@
 
 import contextlib
 import functools
-import subprocess
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -22,6 +20,7 @@ from autotuned.runtime.process import process
 from autotuned.search import testbed as testbeds
 from autotuned.search.choice import rank
 from autotuned.search.vetting import fault_of
+from tests.support import programs
 from tests.support.dropin import assert_alike, dropin, run_by_us, small_model
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -128,9 +127,7 @@ def neighbours(request):
     with contextlib.ExitStack() as stack:
         started = []
         for _ in range(request.param):
-            started.append(
-                stack.enter_context(subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE))
-            )
+            started.append(stack.enter_context(programs.start(script)))
             stack.callback(started[-1].kill)
         assert all(neighbour.stdout.readline() for neighbour in started)
         yield

@@ -5,7 +5,7 @@
 
 #include <ATen/SavedTensorHooks.h>
 #include <ATen/native/transformers/attention.h>
-#include <c10/core/AutogradState.h>
+#include <c10/core/GradMode.h>
 
 #include "kernel.h"
 #include "operation.h"
@@ -77,12 +77,11 @@ private:
         Call call(kernel.traits, Call::WRITES_NONE, q, k, v, mask, rest...);
         if (!call.signable) return stock;
 
-        // A Function's forward, which is where a reentrant checkpoint first runs, has both gradient modes off.
-        const auto& state = c10::AutogradState::get_tls_state();
+        // A reentrant checkpoint first runs in a Function's forward.
         const bool in_backward = autotuned::in_backward();
-        bool may_be_checkpointed = in_backward || (!state.get_fw_grad_mode() && !state.get_inference_mode()) ||
-                                   !at::SavedTensorDefaultHooks::get_tls_state().stack.empty();
-        bool is_recorded = state.get_grad_mode() && (q.requires_grad() || k.requires_grad() || v.requires_grad());
+        bool may_be_checkpointed =
+            in_backward || in_function_forward() || !at::SavedTensorDefaultHooks::get_tls_state().stack.empty();
+        bool is_recorded = c10::GradMode::is_enabled() && (q.requires_grad() || k.requires_grad() || v.requires_grad());
         bool may_be_repeated = may_be_checkpointed || std::get<0>(std::tie(rest...)) > 0;  // or has dropout
         const int64_t header = std::exchange(call.words[0], stock);
         const uint64_t of_arguments = call.hash();

@@ -1,7 +1,7 @@
 // An operator that the hook has taken, and the decision about each of its calls.
 #pragma once
 
-#include <c10/core/AutogradState.h>
+#include <c10/core/GradMode.h>
 #include <c10/util/ScopeExit.h>
 
 #include "operation.h"
@@ -50,14 +50,13 @@ inline thread_local const Handover* current = nullptr;
 constexpr double GPU_BYTES_A_SECOND = 1e12;  // of a call's tensors, since the host's time there says little
 
 // Whether a light operator's call shows that a forward pass has run. Optimizers call them too, with gradients off.
-// A Function's forward, as in torch.compile, also turns forward-mode gradients off. Since an optimizer may use a
-// Function as well, one counts only once a backward pass follows.
+// They are off in a Function's forward as well, as in torch.compile. Since an optimizer may use a Function, one counts
+// only once a backward pass follows.
 inline bool shows_forward_pass() {
     static std::atomic<bool> function_has_run = false;
-    const c10::AutogradState& state = c10::AutogradState::get_tls_state();
-    if (state.get_grad_mode()) return true;
+    if (c10::GradMode::is_enabled()) return true;
     if (in_backward()) return function_has_run && function_has_run.exchange(false);
-    if (!function_has_run && !state.get_fw_grad_mode() && !state.get_inference_mode()) function_has_run = true;
+    if (!function_has_run && in_function_forward()) function_has_run = true;
     return false;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <c10/core/AutogradState.h>
 
 namespace torch::autograd {
 int get_current_graph_task_id();  // its header would double the time of the build
@@ -10,6 +11,12 @@ int get_current_graph_task_id();  // its header would double the time of the bui
 namespace autotuned {
 
 inline bool in_backward() { return torch::autograd::get_current_graph_task_id() != -1; }
+
+// Unlike `no_grad`, an autograd Function's forward also turns forward-mode gradients off.
+inline bool in_function_forward() {
+    const c10::AutogradState& state = c10::AutogradState::get_tls_state();
+    return !state.get_fw_grad_mode() && !state.get_inference_mode();
+}
 
 enum class Role : int64_t {
     READS, VIEWS, ALLOCATES, SHARES, COPIES, CASTS, ADDS, ACTIVATES, GATES, CONVOLVES, NORM, NORM_GRADIENT
