@@ -234,7 +234,7 @@ private:
         Arguments arguments = operands(out, results[1].toTensor(), results[2].toTensor(), g);
         arguments.workspace = address_of(workspace);
         plan.launch(0, arguments);
-        route_->count(), NormSizes::add(x_.numel()), has_launched_ = true;
+        route_->count(), has_launched_ = true;
 
         if (g.defined()) cell_of(dy_)->adopt(g), cell_of(dy_)->mark_late(prefix_.sites.back());
         const at::Tensor result = hollow_like(x_, x_.scalar_type());

@@ -77,7 +77,7 @@ private:
 
     void remember() {
         if (operation.role == Role::VIEWS || !first_ || !is_plain(*first_)) return;
-        if (operation.is_norm()) NormSizes::consider(operation, *first_);
+        if (operation.is_norm()) NormSizes::consider(*first_);
         static thread_local uint64_t calls = 0;  // each of the last few has shifted its bits in
         history = calls;
         if (!NormSizes::has(first_->numel())) return;

@@ -14,17 +14,16 @@ from autotuned.dropin.signatures import Settings
 from autotuned.dropin.translation import CONV_PLANNER, AtenKernel, Declined, Light, Part, Stages, Translation
 from autotuned.operators.chain import unfused
 from autotuned.operators.chain.aten import described_chain
+from autotuned.operators.chain.problem import LARGE_BYTES
 from autotuned.operators.conv_chain.problem import ConvChainProblem
 
-# Below this size of result, copying and folding the filters cost about what the saved pass does.
-_LEAST_BYTES = 8 << 20
 # These candidates make a pass of their own after the convolution, as the chain does when it is left alone.
 _NO_GAIN = ("unfused",)
 
 
 def kernels(platform: Platform) -> list[AtenKernel]:
     links = {"convolution": Link(Role.CONVOLVES)}
-    return [AtenKernel(CONV_PLANNER, _translate, light=Light(_LEAST_BYTES), links=links)]
+    return [AtenKernel(CONV_PLANNER, _translate, light=Light(LARGE_BYTES), links=links)]
 
 
 def _translate(settings: Settings, token: Tensor, description: Sequence[int]) -> Translation:
