@@ -35,8 +35,7 @@ def passes(model, images):
         return y, *torch.autograd.grad(y.square().sum(), list(model.parameters()))
 
 
-def test_a_tuned_call_has_no_python_frame_and_is_counted(device, ours_win, monkeypatch):
-    monkeypatch.setenv("AUTOTUNED_FUSE", "0")  # chains would be planned a few steps later
+def test_a_tuned_call_has_no_python_frame_and_is_counted(device, ours_win):
     model, images = small_model().to(device), torch.randn(8, 3, 16, 16, device=device)
     wanted = passes(model, images)
     with dropin():

@@ -55,7 +55,7 @@ def test_200_steps_follow_the_stock_loss_curve(device, dtype, ours_win):
     assert got == pytest.approx(wanted, abs=0.03 if dtype else 0.003)
     assert max(got[-20:]) < got[0] / 2
     status = at.autotune_status()
-    assert len(run_by_us()) == status["searches"] == PROBLEMS + 2 * (device == "cuda")  # for a chain's two passes
+    assert len(run_by_us()) == status["searches"] == PROBLEMS
     assert status["tuned_rate"] > 0.9
     assert status["step_id"] == 199 or dtype == torch.float16  # GradScaler skips steps
 
