@@ -1,4 +1,4 @@
-"""The real hook, fusing chains of any size from the start. Without a GPU, our kernels are emulated on the CPU."""
+"""The real hook, fusing any chain from the start. Without a GPU, our kernels are emulated on the CPU."""
 
 import contextlib
 import ctypes
@@ -18,11 +18,12 @@ GROUPS = ("aten::chain", "aten::conv_chain")
 
 
 @contextlib.contextmanager
-def fusing(monkeypatch, large_bytes=0, other_groups=()):
+def fusing(monkeypatch, large_bytes=0, other_groups=(), backlog_ns=0):
     """PyTorch's kernels run all else, so any difference from stock is fusion's."""
     links = links_of([kernel.aten for kernel in install.kernels_of(OPERATORS.values(), [GPU])])
     with monkeypatch.context() as patch, light_operators(monkeypatch, *GROUPS, *other_groups, least_bytes=large_bytes):
         patch.setattr("autotuned.dropin.hook.bridge.links_of", lambda _: links)
+        patch.setattr("autotuned.dropin.hook.bridge._LEAST_BACKLOG_NS", backlog_ns)
         patch.setattr("autotuned.operators.conv_chain.aten._NO_GAIN", ())  # the first candidate may make two passes
         with unsearched_kernels_of_ours(monkeypatch):
             yield

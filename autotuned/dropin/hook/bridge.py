@@ -30,11 +30,13 @@ _log = logging.getLogger("autotuned")
 
 _LOOK_INTERVAL_S = 0.5
 _MOST_BUILD_S = 120.0  # a build that takes longer is getting too little of the processors to disturb anything
+_LEAST_BACKLOG_NS = 500_000  # a device that is less far behind the host counts as keeping up with it
+_LONG_PAUSE_NS = 4_000_000  # of the host, after which a device that has caught up shows nothing
 # hook.cpp's functions, each with the count of its arguments. All of those, and all results, are 64-bit integers.
 _FUNCTIONS = {
     "set_up": 1, "hold": 1, "take_over": 1, "release": 0, "count_into": 2, "current_sighting": 0,
     "current_arguments": 0, "current_words": 0, "current_length": 0, "wants_stand_in": 1,
-    "swap_current": 1, "publish": 3, "dropped": 0, "link": 3,
+    "swap_current": 1, "publish": 3, "dropped": 0, "link": 3, "require_backlog": 2,
 }  # fmt: skip
 
 
@@ -173,6 +175,7 @@ class Hook:
 
     def _link(self, planner: Registration) -> None:
         """Fusion's kernels go on top of all the others."""
+        self._library.require_backlog(_LEAST_BACKLOG_NS, _LONG_PAUSE_NS)
         links = links_of([each.aten for each in self._registrations if each.platform is planner.platform])
         for name, link in links.items() if settings.get("AUTOTUNED_FUSE") else ():
             words = array("q", link.words(name))

@@ -5,13 +5,13 @@
 #pragma once
 
 #include <c10/core/StreamGuard.h>
-#include <dlfcn.h>
 
 #include <atomic>
 #include <mutex>
 
 #include "route.h"
 #include "sites.h"
+#include "streams.h"
 
 extern "C" {
 int PyGILState_Check();
@@ -46,12 +46,6 @@ struct Lock {
 // Without asking for it.
 inline const c10::Storage& storage_of(const at::Tensor& tensor) {
     return tensor.unsafeGetTensorImpl()->unsafe_storage();
-}
-
-// All deferring is on the default stream, which no graph can capture.
-inline bool is_on_default_stream(c10::Device device) {
-    void* stream = nullptr;
-    return device.is_cpu() || (device.is_cuda() && shared.current_stream(device.index(), &stream) == 0 && !stream);
 }
 
 // What a chain's plan still has to do, or has done ahead of the calls that are expected.
@@ -172,16 +166,6 @@ private:
         at::Tensor bytes = at::detail::make_tensor<c10::TensorImpl>(std::move(memory), keys, dtype);
         bytes.unsafeGetTensorImpl()->set_sizes_contiguous({int64_t(nbytes)});
         return bytes;
-    }
-
-    // Waiting is an error while another stream is being captured, unless this thread relaxes that rule.
-    static void wait_for_default_stream(c10::Device device) {
-        static auto exchange = reinterpret_cast<int (*)(int*)>(
-            dlsym(dlopen("libcuda.so.1", RTLD_LAZY), "cuThreadExchangeStreamCaptureMode"));
-        int mode = 2;  // CU_STREAM_CAPTURE_MODE_RELAXED
-        exchange(&mode);
-        auto restore = c10::make_scope_exit([&] { exchange(&mode); });
-        c10::Stream(c10::Stream::DEFAULT, device).synchronize();
     }
 };
 

@@ -15,7 +15,7 @@ public:
     void run() {
         if (!is_suitable()) return run_unfused();
         const bool is_wanted = site_->visit() && std::exchange(site_->is_wanted, false) && site_->is_known();
-        if (is_wanted) NormSizes::add(x_.numel());  // so that the next x is watched
+        if (is_wanted) visit_.sizes.add(x_.numel());  // so that the next x is watched
         if (is_wanted && guarded(x_)) {
             put_off();
         } else {

@@ -42,7 +42,7 @@ struct Fuser<Result(Args...)> : c10::OperatorKernel {
     }
 
     static void take_over(Operation& operation, c10::DispatchKey key) {
-        operation.in_place = std::is_reference_v<Result>;
+        operation.in_place = std::is_reference_v<Result>, operation.key = key;
         operation.boxed = c10::KernelFunction::makeFromBoxedFunction<join>();
         operation.registration = c10::Dispatcher::singleton().registerImpl(
             operation.aten.operator_name(), key,

@@ -125,6 +125,10 @@ EXPORT void autotuned_link(int64_t place, const Part* part, int64_t planner) {
     described.take_over(*operations[place], is_guard ? c10::DispatchKey::CompositeImplicitAutograd : key);
 }
 
+EXPORT void autotuned_require_backlog(int64_t least_ns, int64_t long_pause_ns) {
+    Backlog::least = std::chrono::nanoseconds(least_ns), Backlog::long_pause = std::chrono::nanoseconds(long_pause_ns);
+}
+
 EXPORT void autotuned_release() {
     Lock(), Site::sites.clear(), NormSizes::clear();
     std::erase_if(operations, [](const auto& entry) {

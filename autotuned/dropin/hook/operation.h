@@ -37,6 +37,7 @@ struct Operation : Part {
     bool in_place;
     c10::OperatorHandle aten;
     c10::KernelFunction next, boxed;  // the kernel that was there before, and fusion's own for a call that may join
+    c10::DispatchKey key;
     std::optional<c10::RegistrationHandleRAII> registration;
 
     bool is_norm() const { return role >= Role::NORM; }

@@ -9,6 +9,7 @@ namespace autotuned {
 class Visit : Trust {
 public:
     const Operation& operation;
+    NormSizes& sizes = NormSizes::current();
     uint64_t history = 0;  // of the calls before this one
     bool has_watched = false;
 
@@ -19,7 +20,7 @@ public:
 
     bool may_join() const {
         const bool is_promising = operation.role == Role::CONVOLVES
-                                      ? !c10::GradMode::is_enabled() && !in_backward()
+                                      ? !c10::GradMode::is_enabled() && !in_backward() && sizes.watches()
                                       : has_watched && operation.role >= Role::COPIES;
         return is_promising && first_ && is_on_default_ && is_plain(*first_);
     }
@@ -45,7 +46,7 @@ public:
         if (operation.role == Role::VIEWS) {
             bool is_alias = !cells.empty() && storage_of(result).is_alias_of(storage_of(*first_));
             if (is_alias) rewrap(result, Watched::of(*first_)->cell), ++aliases_[0];
-        } else if (!operation.in_place && result.defined() && is_whole(result) && NormSizes::has(result.numel()) &&
+        } else if (!operation.in_place && result.defined() && is_whole(result) && sizes.has(result.numel()) &&
                    !Watched::of(result) && result.device() == first_->device() &&
                    is_on_default_stream(result.device())) {
             watch(result);
@@ -77,10 +78,11 @@ private:
 
     void remember() {
         if (operation.role == Role::VIEWS || !first_ || !is_plain(*first_)) return;
-        if (operation.is_norm()) NormSizes::consider(*first_);
+        // An input on the wrong device is PyTorch's to refuse.
+        if (operation.is_norm() && first_->key_set().has(operation.key)) sizes.consider(*first_);
         static thread_local uint64_t calls = 0;  // each of the last few has shifted its bits in
         history = calls;
-        if (!NormSizes::has(first_->numel())) return;
+        if (!sizes.has(first_->numel())) return;
         // A gradient's call tells by its saved tensors whether a norm comes next, as in all blocks but the first.
         const bool follows_norm = in_backward() && std::ranges::any_of(tensors_, [](const at::Tensor* tensor) {
             return cell_of(*tensor)->lineage.input != 0;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <ATen/core/IListRef.h>
+#include <dlfcn.h>
 
 #include "cell.h"
 

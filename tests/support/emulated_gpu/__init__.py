@@ -27,7 +27,7 @@ _FOR_THE_HOST = {
 }
 
 
-def _compiled(text, options=()):
+def compiled(text, options=()):
     library = _BUILT / f"{hashlib.sha1(repr((text, options, _FLAGS)).encode()).hexdigest()}.so"
     if not library.exists():
         _BUILT.mkdir(parents=True, exist_ok=True)
@@ -45,14 +45,14 @@ class _Modules(Modules):
                 text = re.sub(pattern, replacement, text)
             kernels = dict.fromkeys(re.findall(r"__global__ .*?\)\s+(\w+)\(", text))
             text += "".join(f"LAUNCHER({name})\n" for name in kernels)
-            image = bytes(_compiled(text, [f"-D{name}={value}" for name, value in source.macros]))
+            image = bytes(compiled(text, [f"-D{name}={value}" for name, value in source.macros]))
             return self._load_build(source, source.artifact_name("host"), zlib.compress(image))
 
 
 @functools.cache
 def emulated_gpu():
     """What our families need of a device. Searches and checks take the CPU for theirs."""
-    driver = ctypes.CDLL(_compiled((_HERE / "driver.cpp").read_text()))
+    driver = ctypes.CDLL(compiled((_HERE / "driver.cpp").read_text()))
     library = types.SimpleNamespace(
         address=lambda symbol: ctypes.cast(getattr(driver, symbol, driver.succeed), ctypes.c_void_p).value
     )
