@@ -1,5 +1,7 @@
 // Gives PyTorch's CPU the events of a device that works behind the host. Its queue is only the time when that ends.
+#define final  // PyTorch 2.9 forbids deriving from the CPU's own implementation
 #include <c10/core/impl/DeviceGuardImplInterface.h>
+#undef final
 
 #include <algorithm>
 #include <chrono>
