@@ -17,6 +17,7 @@ class NormSizes {
 public:
     static inline std::atomic<bool> any = false;
     static inline int64_t large_bytes = 0;  // chain/aten.py gives it
+    const bool trains;
 
     // Inference has its own. It keeps another pace, and also watches the inputs of convolutions, which may be small.
     static NormSizes& current() { return both_[c10::GradMode::is_enabled() || in_backward()]; }
@@ -49,7 +50,7 @@ private:
     Backlog backlog_;
 
     // Fused training takes the host about as long as PyTorch alone does, but fused inference takes it longer.
-    explicit NormSizes(bool trains) : backlog_(/*rests_in_doubt=*/!trains) {}
+    explicit NormSizes(bool trains) : trains(trains), backlog_(/*rests_in_doubt=*/!trains) {}
 
     static size_t place(int64_t count) { return mixed(0, count) >> 48; }
 };

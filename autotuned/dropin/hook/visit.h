@@ -20,7 +20,7 @@ public:
 
     bool may_join() const {
         const bool is_promising = operation.role == Role::CONVOLVES
-                                      ? !c10::GradMode::is_enabled() && !in_backward() && sizes.watches()
+                                      ? !sizes.trains && sizes.watches()
                                       : has_watched && operation.role >= Role::COPIES;
         return is_promising && first_ && is_on_default_ && is_plain(*first_);
     }
