@@ -1,5 +1,6 @@
 """Fusion rests while the device keeps up with the host, since it could then only slow the job."""
 
+import contextlib
 import itertools
 import threading
 
@@ -18,14 +19,20 @@ ROUND_CALLS = 16 * 34  # about how many norms go into one verdict
 CALLS_A_STEP = 8
 
 
-@pytest.fixture
-def paced(monkeypatch):
-    """Any backlog counts and no pause is long, so that the speed of this machine decides nothing."""
-    monkeypatch.setattr(bridge, "_LONG_PAUSE_NS", 10**12)
+@contextlib.contextmanager
+def pacing(monkeypatch, large_bytes=0, long_pause_ns=10**12):
+    """Any backlog counts, and by default no pause is long, so that the speed of this machine decides nothing."""
+    monkeypatch.setattr(bridge, "_LONG_PAUSE_NS", long_pause_ns)
     stream.synchronize()
-    with fusing(monkeypatch, backlog_ns=1):
+    with fusing(monkeypatch, large_bytes, backlog_ns=1):
         yield
     stream.synchronize()
+
+
+@pytest.fixture
+def paced(monkeypatch):
+    with pacing(monkeypatch):
+        yield
 
 
 def fall_behind():
@@ -70,17 +77,13 @@ def test_a_job_that_waits_for_each_steps_result_goes_on_fusing(paced):
 
 
 def test_a_device_that_catches_up_during_a_long_pause_is_no_reason_to_rest(monkeypatch):
-    monkeypatch.setattr(bridge, "_LONG_PAUSE_NS", 1)
-    stream.synchronize()
-    with fusing(monkeypatch, backlog_ns=1):
+    with pacing(monkeypatch, long_pause_ns=1):
         calls_until(True, stream.synchronize)
         assert stays(True, stream.synchronize, rounds=2)
 
 
 def test_small_norms_help_to_see_that_the_device_keeps_up(monkeypatch):
-    monkeypatch.setattr(bridge, "_LONG_PAUSE_NS", 10**12)
-    stream.synchronize()
-    with fusing(monkeypatch, large_bytes=4 * 8 * 4, backlog_ns=1):
+    with pacing(monkeypatch, large_bytes=4 * 8 * 4):
         calls_until(True, stream.synchronize)
         for _ in range(2 * ROUND_CALLS):
             stream.synchronize(), F.batch_norm(torch.ones(2, 8, device=DEVICE), None, None, training=True)
@@ -106,11 +109,10 @@ def test_where_the_device_keeps_up_only_with_fusion_training_mostly_fuses_and_in
 
 
 @pytest.mark.parametrize("name", ["residual", "silu", "group", "conv"])
-def test_a_step_in_which_a_rest_begins_or_ends_gives_pytorchs_results(name, request):
+def test_a_step_in_which_a_rest_begins_or_ends_gives_pytorchs_results(name, monkeypatch):
     kind = KINDS[name]
     program, mode = Program(kind, 0, blocks=6), "infer" if kind.convolves else "train"
     wanted = outcome(program, mode)[0]
-    request.getfixturevalue("paced")
 
     def step_is_fused(before_the_step):
         before = fused_count()
@@ -121,8 +123,9 @@ def test_a_step_in_which_a_rest_begins_or_ends_gives_pytorchs_results(name, requ
     def far_behind():
         stream.synchronize(), stream.enqueue(0.03 if HAS_GPU else 10.0)
 
-    for fused, pace in [(True, stream.synchronize), (False, stream.synchronize), (True, far_behind)]:
-        assert any(step_is_fused(pace) == fused for _ in range(500))
+    with pacing(monkeypatch):
+        for fused, pace in [(True, stream.synchronize), (False, stream.synchronize), (True, far_behind)]:
+            assert any(step_is_fused(pace) == fused for _ in range(500))
 
 
 @pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
