@@ -1,6 +1,6 @@
 """Whole training jobs: stock PyTorch beside the drop-in, each mode in a process of its own.
 
-    python -m tools.bench_jobs [JOB]... [--mode warm] [--mode compile] [--results DIR]
+    python -m tools.bench_jobs [JOB]... [--mode warm] [--mode compile] [--inference] [--results DIR]
 
 Each process first trains alone, from its first step. Then they take turns on the card, on the same data.
 Every job starts on an empty store. torch.compile works while the other modes train alone, and with --together, for
@@ -44,6 +44,7 @@ _STEADY = 1.02  # between the quartiles of the gains, below which no more turns 
 _MOST_TUNING_S = 150.0
 _SMOOTHED_STEPS = 3
 _STEPS_TO_COMPILE = 20  # where sizes vary, since new ones make torch.compile start again
+_CHAIN_KERNEL = "pass"  # its time shows whether fusion was at work or resting
 _FURTHER_MODES = ["warm", "unfused", "benchmark", *COMPILED]
 
 _trainer: Trainer
@@ -62,13 +63,13 @@ def _call(method: str, *arguments: Any) -> Any:
 class _Remote(ProcessPoolExecutor):
     """A Trainer in another process."""
 
-    def __init__(self, environment: dict[str, str], name: str, mode: str, device: str, shrink: int) -> None:
+    def __init__(self, environment: dict[str, str], name: str, mode: str, device: str, *options: Any) -> None:
         # The drop-in leaves a forked process's CPU to PyTorch.
         context = multiprocessing.get_context("spawn" if device == "cpu" else "forkserver")
         # Importing these takes longer than most jobs' measurements.
         context.set_forkserver_preload(["tools.trainer", "torch._dynamo", "timm", "transformers.modeling_utils"])
         super().__init__(1, context)
-        self.started: Future[None] = self.submit(_start, environment, name, mode, device, shrink)
+        self.started: Future[None] = self.submit(_start, environment, name, mode, device, *options)
 
     def __call__(self, method: str, *arguments: Any) -> Any:
         return self.submit(_call, method, *arguments).result()
@@ -128,7 +129,8 @@ def _seconds_to_most_of_the_gain(stock: Row, cold: Row) -> float | None:
 def _report(name: str, rows: dict[str, Row]) -> None:
     for mode, row in rows.items():
         (low, gain, high), first_steps = statistics.quantiles(row["gains"]), row["first_steps_s"]
-        line = f"{name:16}{mode:10}{row['ms']:8.2f}{sum(row['kernels'].values()):8.2f}{gain:7.3f}"
+        line = f"{name:16}{mode:10}{row['ms']:8.2f}{sum(row['kernels'].values()):8.2f}"
+        line += f"{row['kernels'].get(_CHAIN_KERNEL, 0):8.2f}{gain:7.3f}"
         line += f" ({low:.2f}-{high:.2f}){row['peak_gib']:6.1f}{first_steps[0]:7.1f}{max(first_steps[1:]):8.1f}"
         if "searches" in row:
             line += f"  {row['searches']} searches in {row['search_seconds']:.1f} s"
@@ -150,11 +152,11 @@ def _report(name: str, rows: dict[str, Row]) -> None:
 @click.option("--varying-steps", default=300, help="How many first steps a job with varying shapes takes.")
 @click.option("--device", default="cuda", type=click.Choice(["cuda", "cpu"]))
 @click.option("--shrink", default=1, help="Divide each batch by this.")
+@click.option("--inference", is_flag=True, help="Only forward passes, in evaluation mode and without gradients.")
 def main(names: Sequence[str], together: int, **options: Any) -> None:
     subprocess.run([sys.executable, "-m", "autotuned", "doctor", "--build"], capture_output=True)
-    click.echo(
-        f"{'job':16}{'mode':10}{'step ms':>8}{'GPU ms':>8}{'gain (quartiles)':>19}{'GiB':>6}{'first s':>8} longest"
-    )
+    times = f"{'step ms':>8}{'GPU ms':>8}{'chains':>8}"
+    click.echo(f"{'job':16}{'mode':10}{times}{'gain (quartiles)':>19}{'GiB':>6}{'first s':>8} longest")
     names = names or list(JOBS)
     groups = [names[first : first + together] for first in range(0, len(names), together)]
     cards = [_run_together(group, **options) for group in groups]
@@ -168,6 +170,7 @@ def _run_together(
     varying_steps: int,
     device: str,
     shrink: int,
+    inference: bool,
 ) -> str:
     """Measures these jobs, and returns the card's name."""
     with contextlib.ExitStack() as stack:
@@ -177,7 +180,7 @@ def _run_together(
             caches = stack.enter_context(tempfile.TemporaryDirectory())
             environment = {"AUTOTUNED_DIR": str(folders[name] / "store")}
             environment |= {"TORCHINDUCTOR_CACHE_DIR": caches, "TRITON_CACHE_DIR": f"{caches}/triton"}
-            return stack.enter_context(_Remote(environment, name, mode, device, shrink))
+            return stack.enter_context(_Remote(environment, name, mode, device, shrink, inference))
 
         everyone = {(name, mode): remote(name, mode) for name in folders for mode in ("stock", "cold", *modes)}
         compiling, seconds = {}, {}

@@ -91,7 +91,8 @@ def _detection(shrink: int) -> Job:
 
     def loss(model: Any, step: int) -> Any:
         side = functools.partial(random.Random(step).randrange, 380, 640)
-        return sum(model([torch.rand(3, side(), side(), device=boxes.device) for _ in targets], targets).values())
+        results = model([torch.rand(3, side(), side(), device=boxes.device) for _ in targets], targets)
+        return sum(results.values()) if model.training else results
 
     return Job(_model("torchvision", "fasterrcnn_resnet50_fpn", weights_backbone=None), loss)
 

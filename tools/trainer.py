@@ -1,4 +1,4 @@
-"""One process of the job benchmark: an ordinary training loop, which takes its steps when it is told to."""
+"""One process of the job benchmark: an ordinary training or inference loop, which steps when it is told to."""
 
 import os
 import time
@@ -9,11 +9,12 @@ import torch
 from tools.jobs import JOBS
 
 _QUIET_STEPS = 8
+_QUIET_INFERENCE_S = 3.0  # without an optimizer, searches go by the clock
 OURS, COMPILED = ("cold", "warm", "unfused", "both"), ("compile", "both")
 
 
 class Trainer:
-    def __init__(self, name: str, mode: str, device: str, shrink: int) -> None:
+    def __init__(self, name: str, mode: str, device: str, shrink: int, inference: bool) -> None:
         """No figure includes this: the device's context, the model and its data."""
         os.environ["CUDA_CACHE_DISABLE"] = str(int(mode == "warm"))  # as on a node that has never run the job
         torch.backends.cudnn.benchmark = mode == "benchmark"
@@ -25,7 +26,9 @@ class Trainer:
         torch.manual_seed(0)
         with torch.device(device):
             self._job = JOBS[name](shrink)
-        self._device, self.steps = device, 0
+        self._device, self._trains, self.steps = device, not inference, 0
+        self._job.model.train(self._trains)
+        torch.set_grad_enabled(self._trains)
         self._model = torch.compile(self._job.model) if mode in COMPILED else self._job.model
         self._optimizer = torch.optim.AdamW(self._job.model.parameters(), lr=1e-5, fused=True)
 
@@ -46,11 +49,12 @@ class Trainer:
         """The seconds of each step until the searches have stopped."""
         from autotuned.runtime.process import process
 
-        seconds, quiet, searches = list[float](), 0, 0
-        while quiet < _QUIET_STEPS and sum(seconds) < limit_s:
+        seconds, quiet, searches = list[float](), list[float](), 0
+        least_quiet_s = 0.0 if self._trains else _QUIET_INFERENCE_S
+        while (len(quiet) < _QUIET_STEPS or sum(quiet) < least_quiet_s) and sum(seconds) < limit_s:
             seconds.append(self.seconds(1))
             before, searches = searches, process().ledger.total().searches
-            quiet = 0 if searches > before or process().searcher.begun else quiet + 1
+            quiet = [] if searches > before or process().searcher.begun else [*quiet, seconds[-1]]
         return seconds
 
     def seconds(self, steps: int, first: int | None = None) -> float:
@@ -61,9 +65,10 @@ class Trainer:
         for _ in range(steps):
             with torch.autocast(self._device, self._job.autocast, enabled=self._job.autocast is not None):
                 loss = self._job.loss(self._model, self.steps)
-            self._optimizer.zero_grad()
-            loss.backward()  # type: ignore[no-untyped-call]
-            self._optimizer.step()
+            if self._trains:
+                self._optimizer.zero_grad()
+                loss.backward()  # type: ignore[no-untyped-call]
+                self._optimizer.step()
             self.steps += 1
         self._wait()
         return time.perf_counter() - began
