@@ -9,7 +9,7 @@ import torch
 from tools.jobs import JOBS
 
 _QUIET_STEPS = 8
-_QUIET_INFERENCE_S = 3.0  # without an optimizer, searches go by the clock
+_QUIET_INFERENCE_S = 5.0  # without an optimizer, searches go by the clock
 OURS, COMPILED = ("cold", "warm", "unfused", "both"), ("compile", "both")
 
 
@@ -54,7 +54,9 @@ class Trainer:
         while (len(quiet) < _QUIET_STEPS or sum(quiet) < least_quiet_s) and sum(seconds) < limit_s:
             seconds.append(self.seconds(1))
             before, searches = searches, process().ledger.total().searches
-            quiet = [] if searches > before or process().searcher.begun else [*quiet, seconds[-1]]
+            # A search that is built may never be finished, if its problem is a chain and fusion has begun to rest.
+            is_building = any(not begun.search.is_built() for begun in process().searcher.begun.values())
+            quiet = [] if searches > before or is_building else [*quiet, seconds[-1]]
         return seconds
 
     def seconds(self, steps: int, first: int | None = None) -> float:
