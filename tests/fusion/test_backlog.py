@@ -114,18 +114,23 @@ def test_a_step_in_which_a_rest_begins_or_ends_gives_pytorchs_results(name, monk
     program, mode = Program(kind, 0, blocks=6), "infer" if kind.convolves else "train"
     wanted = outcome(program, mode)[0]
 
-    def step_is_fused(before_the_step):
+    def step_is_fused():
         before = fused_count()
-        before_the_step()
         assert_same(outcome(program, mode)[0], wanted, kind, name)
         return fused_count() > before
 
-    def far_behind():
-        stream.synchronize(), stream.enqueue(0.03 if HAS_GPU else 10.0)
+    def pace_both_passes(block, inputs):
+        """A GPU that other processes use would not keep up from one block to the next."""
+        pace()
+        if inputs[0].requires_grad:
+            inputs[0].register_hook(lambda gradient: pace())
 
+    for block in program.blocks:
+        block.register_forward_pre_hook(pace_both_passes)
     with pacing(monkeypatch):
-        for fused, pace in [(True, stream.synchronize), (False, stream.synchronize), (True, far_behind)]:
-            assert any(step_is_fused(pace) == fused for _ in range(500))
+        for fused in (True, False, True):
+            pace = fall_behind if fused else stream.synchronize
+            assert any(step_is_fused() == fused for _ in range(500))
 
 
 @pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
