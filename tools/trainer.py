@@ -54,9 +54,9 @@ class Trainer:
         while (len(quiet) < _QUIET_STEPS or sum(quiet) < least_quiet_s) and sum(seconds) < limit_s:
             seconds.append(self.seconds(1))
             before, searches = searches, process().ledger.total().searches
-            # A search that is built may never be finished, if its problem is a chain and fusion has begun to rest.
-            is_building = any(not begun.search.is_built() for begun in process().searcher.begun.values())
-            quiet = [] if searches > before or is_building else [*quiet, seconds[-1]]
+            # In inference, the search of a chain stays unfinished for as long as fusion rests.
+            is_searching = searches > before or (self._trains and process().searcher.begun)
+            quiet = [] if is_searching else [*quiet, seconds[-1]]
         return seconds
 
     def seconds(self, steps: int, first: int | None = None) -> float:
