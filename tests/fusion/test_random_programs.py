@@ -2,7 +2,6 @@
 
 import copy
 import os
-from collections import Counter
 
 import pytest
 import torch
@@ -52,9 +51,9 @@ def fused_in_a_steady_step(kind, mode, monkeypatch, blocks=3):
     wanted = outcome(program, mode)[0]
     with fusing(monkeypatch):
         for _ in range(2 * LEARNING_STEPS):
-            before = Counter(fused_calls())
+            before = fused_calls()
             assert_same(outcome(program, mode)[0], wanted, kind, kind)
-        return Counter(fused_calls()) - before
+        return fused_calls() - before
 
 
 @pytest.mark.parametrize("name", [name for name, kind in KINDS.items() if kind.convolves])

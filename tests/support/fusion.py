@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import types
+from collections import Counter
 
 import torch
 
@@ -30,9 +31,12 @@ def fusing(monkeypatch, large_bytes=0, other_groups=(), backlog_ns=0):
 
 
 def fused_calls():
-    """By chain, as text."""
-    states = [state for state in process().problems.all() if state.running and state.running.run]
-    return {str(state.subject): state.calls for state in states if state.subject.key.group in GROUPS}
+    """By chain, as text, which several problems can share."""
+    calls = Counter()
+    for state in process().problems.all():
+        if state.running and state.running.run and state.subject.key.group in GROUPS:
+            calls[str(state.subject)] += state.calls
+    return calls
 
 
 def fused_count():
