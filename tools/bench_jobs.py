@@ -44,7 +44,7 @@ _STEADY = 1.02  # between the quartiles of the gains, below which no more turns 
 _MOST_TUNING_S = 150.0
 _SMOOTHED_STEPS = 3
 _STEPS_TO_COMPILE = 20  # where sizes vary, since new ones make torch.compile start again
-_CHAIN_KERNEL = "pass"  # its time shows whether fusion was at work or resting
+_CHAIN_KERNEL = "pass"  # it runs only while fusion is at work, but a chain that a convolution takes in has none
 _FURTHER_MODES = ["warm", "unfused", "benchmark", *COMPILED]
 
 _trainer: Trainer
