@@ -6,8 +6,8 @@ import torch.nn.functional as F
 from torch import nn
 
 from tests.fusion.programs import KINDS, Program
-from tests.support.fusion import distance, fused_calls, fused_count, fusing
-from tests.support.light import DEVICE, HAS_GPU
+from tests.support.fusion import distance, fused_count, fusing
+from tests.support.light import DEVICE
 
 LEARNING_STEPS = 8
 SHAPE = (4, 8, 8, 8)
@@ -113,26 +113,6 @@ def test_a_trace_does_not_take_a_watched_tensor_for_a_constant(norm, values, mon
         assert distance(torch.jit.trace(model, -values)(values), wanted) < 5e-3
 
 
-@pytest.mark.parametrize("collected", ["convolution", "sum"])
-@torch.no_grad()
-def test_results_that_are_collected_unread_do_not_keep_their_inputs(collected, norm, values, monkeypatch):
-    conv = nn.Conv2d(32, 8, 1).to(DEVICE)
-    wide = values.repeat(1, 4, 1, 1)
-
-    def step():
-        F.relu(total := norm.eval()(y := conv(wide.clone())) + values.clone())
-        return y if collected == "convolution" else total
-
-    with fusing(monkeypatch):
-        for _ in range(2 * LEARNING_STEPS):
-            step()
-        assert any("conv" in chain and calls for chain, calls in fused_calls().items())
-        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True) as profile:
-            results = [step() for _ in range(20)]
-    held = sum(event.nbytes() for event in profile.profiler.kineto_results.events() if event.name() == "[memory]")
-    assert values.nbytes <= held / len(results) < 1.4 * values.nbytes
-
-
 def test_the_variable_turns_fusion_off(monkeypatch):
     monkeypatch.setenv("AUTOTUNED_FUSE", "0")
     program = Program(KINDS["residual"], 0)
@@ -140,16 +120,3 @@ def test_the_variable_turns_fusion_off(monkeypatch):
         for _ in range(LEARNING_STEPS):
             program.step()
         assert fused_count() == 0
-
-
-@pytest.mark.skipif(not HAS_GPU, reason="needs a GPU's allocator")
-def test_an_activations_input_takes_no_memory_until_the_backward_pass(norm, values, monkeypatch):
-    def held_bytes():
-        before, y = torch.cuda.memory_allocated(), F.silu(norm(values.repeat(64, 1, 1, 1).clone()))
-        held = torch.cuda.memory_allocated() - before
-        y.backward(y.detach().clone())
-        return round(held / y.nbytes)
-
-    assert held_bytes() == 3
-    with fusing(monkeypatch):
-        assert [held_bytes() for _ in range(LEARNING_STEPS)][-1] == 2

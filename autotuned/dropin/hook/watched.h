@@ -170,8 +170,9 @@ inline void return_cudnn_to_current_stream() {
 // Any access may get here, in any of the program's modes, so this first returns the thread to where kernels run.
 inline void Cell::fill() {
     if (!step) return;
+    ahead.reset();  // its tensors are of no use now, and would add to the memory that the step needs
     auto held = storage.lock();
-    if (!held) return step.reset(), ahead.reset();
+    if (!held) return step.reset();
     c10::impl::PODLocalDispatchKeySet below{};
     below.set_included(c10::DispatchKeySet(c10::DispatchKey::BackendSelect));
     below.set_excluded(c10::autograd_dispatch_keyset_with_ADInplaceOrView | c10::autocast_dispatch_keyset);
