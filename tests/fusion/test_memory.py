@@ -11,6 +11,7 @@ from tests.support.fusion import fused_calls, fusing
 from tests.support.light import DEVICE, HAS_GPU
 
 LEARNING_STEPS = 8
+without_workspaces = pytest.mark.skipif(HAS_GPU, reason="the workspaces of cuDNN's kernels would count too")
 
 
 @pytest.fixture
@@ -32,7 +33,7 @@ def bytes_held(work):
     return list(itertools.accumulate(event.nbytes() for event in events if event.name() == "[memory]"))
 
 
-@pytest.mark.skipif(HAS_GPU, reason="the workspaces of cuDNN's kernels would count too")
+@without_workspaces
 @pytest.mark.parametrize("read", ["norm", "sum"])
 @torch.no_grad()
 def test_a_folded_chain_that_is_given_up_peaks_no_higher_than_pytorch(read, norm, values, monkeypatch):
@@ -59,14 +60,50 @@ def test_a_folded_chain_that_is_given_up_peaks_no_higher_than_pytorch(read, norm
     assert max(peaks) < wanted + narrow.nbytes / 2  # it copies the filters
 
 
+def named_result(first, second, x):
+    y = first(x)
+    return second(F.relu(y))
+
+
+def named_branch(first, second, x):
+    y = first(x)
+    x = x + y
+    return x + second(x)
+
+
+def late_residual(first, second, x):
+    return first(x) + second(x)
+
+
+@without_workspaces
+@pytest.mark.parametrize("trains", [False, True])
+@pytest.mark.parametrize("forward", [named_result, named_branch, late_residual])
+def test_an_inverted_bottleneck_peaks_no_higher_than_with_pytorch(forward, trains, norm, values, monkeypatch):
+    first = nn.Sequential(nn.Conv2d(8, 32, 1), nn.BatchNorm2d(32), nn.ReLU(inplace=True), nn.Conv2d(32, 8, 1), norm)
+    second = nn.Sequential(nn.Conv2d(8, 32, 1), nn.GELU(), nn.Conv2d(32, 8, 1))
+    nn.Sequential(first, second).to(memory_format=torch.channels_last).train(trains)
+    values = values.repeat(1, 1, 2, 2).contiguous(memory_format=torch.channels_last)
+
+    @torch.set_grad_enabled(trains)
+    def step():
+        y = forward(first, second, values.clone())
+        if trains:
+            y.sum().backward()
+
+    wanted = [max(bytes_held(step)) for _ in range(2)][-1]  # the first step allocates the gradients
+    with fusing(monkeypatch):
+        peaks = [max(bytes_held(step)) for _ in range(LEARNING_STEPS)]
+        assert any(calls for chain, calls in fused_calls().items() if trains or "conv" in chain)
+    assert max(peaks) < wanted + values.nbytes / 2
+
+
 @pytest.mark.parametrize("collected", ["convolution", "sum"])
 @torch.no_grad()
 def test_results_that_are_collected_unread_do_not_keep_their_inputs(collected, norm, values, monkeypatch):
-    conv = nn.Conv2d(32, 8, 1).to(DEVICE)
-    wide = values.repeat(1, 4, 1, 1)
+    conv = nn.Conv2d(8, 8, 5, padding=2).to(DEVICE)  # a copy of its filters is almost as large as its result
 
     def step():
-        F.relu(total := norm.eval()(y := conv(wide.clone())) + values.clone())
+        F.relu(total := norm.eval()(y := conv(values.clone())) + values.clone())
         return y if collected == "convolution" else total
 
     with fusing(monkeypatch):
@@ -78,14 +115,15 @@ def test_results_that_are_collected_unread_do_not_keep_their_inputs(collected, n
     assert values.nbytes <= held / len(results) < 1.4 * values.nbytes
 
 
-@pytest.mark.skipif(not HAS_GPU, reason="needs a GPU's allocator")
 def test_an_activations_input_takes_no_memory_until_the_backward_pass(norm, values, monkeypatch):
-    def held_bytes():
-        before, y = torch.cuda.memory_allocated(), F.silu(norm(values.repeat(64, 1, 1, 1).clone()))
-        held = torch.cuda.memory_allocated() - before
-        y.backward(y.detach().clone())
-        return round(held / y.nbytes)
+    values.requires_grad_()  # a backward pass that leaves out the input's gradient is not fused
 
-    assert held_bytes() == 3
+    def tensors_held():
+        results = []
+        held = bytes_held(lambda: results.append(F.silu(norm(values.repeat(4, 1, 1, 1).clone()))))[-1]
+        results[0].backward(results[0].detach().clone())
+        return round(held / results[0].nbytes)
+
+    assert tensors_held() == 3
     with fusing(monkeypatch):
-        assert [held_bytes() for _ in range(LEARNING_STEPS)][-1] == 2
+        assert [tensors_held() for _ in range(LEARNING_STEPS)][-1] == 2

@@ -23,6 +23,8 @@ public:
             run_unfused();
             const at::Tensor& y = stack_[0].toTensor();
             if (!learn(*site_, stack_, y, x_.scalar_type()) || y.nbytes() < planner().traits.least_bytes) return;
+            // A result that waits holds x in its own place, for as long as the program keeps it.
+            if (x_.nbytes() > y.nbytes()) return;
         }
         cell_of(stack_[0].toTensor())->prefix = {{site_}, {.convolves = true}};
     }
