@@ -14,17 +14,6 @@ LEARNING_STEPS = 8
 without_workspaces = pytest.mark.skipif(HAS_GPU, reason="the workspaces of cuDNN's kernels would count too")
 
 
-@pytest.fixture
-def norm():
-    return nn.BatchNorm2d(8).to(DEVICE)
-
-
-@pytest.fixture
-def values():
-    torch.manual_seed(0)
-    return torch.randn(4, 8, 8, 8, device=DEVICE)
-
-
 def bytes_held(work):
     """After each allocation and release, over what was held before."""
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True) as profile:

@@ -10,18 +10,6 @@ from tests.support.fusion import distance, fused_count, fusing
 from tests.support.light import DEVICE
 
 LEARNING_STEPS = 8
-SHAPE = (4, 8, 8, 8)
-
-
-@pytest.fixture
-def norm():
-    return nn.BatchNorm2d(8).to(DEVICE)
-
-
-@pytest.fixture
-def values():
-    torch.manual_seed(0)
-    return torch.randn(SHAPE, device=DEVICE)
 
 
 def assert_as_stock(monkeypatch, step):
@@ -42,7 +30,7 @@ def test_a_tensor_may_grow_in_the_middle_of_its_chain(grown, norm, values, monke
         norm(values.repeat(100, 1, 1, 1))  # so that this size is watched too
         y = norm(x := values.clone())
         if surprise:
-            (x if grown == "input" else y).resize_(400, *SHAPE[1:])
+            (x if grown == "input" else y).resize_(400, *values.shape[1:])
         overwriting = [torch.full_like(values, 1e3) for _ in range(20)]
         y = F.relu(y + values.clone() if grown == "input" else y)
         y[4:] = len(overwriting)
@@ -89,7 +77,7 @@ def test_the_profiler_records_the_shapes_of_pending_tensors(norm, values, monkey
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], record_shapes=True) as profile:
             loss.backward()
     shapes = [event.input_shapes for event in profile.events() if event.name == "aten::silu_backward"]
-    assert shapes == [[list(SHAPE)] * 2]
+    assert shapes == [[list(values.shape)] * 2]
 
 
 @torch.no_grad()
