@@ -33,7 +33,7 @@ def test_a_folded_chain_that_is_given_up_peaks_no_higher_than_pytorch(read, norm
     def step(read=None):
         y = conv(narrow.clone())
         y = norm.eval()(y)
-        residual = values.clone().clone()  # two steps, as a shortcut with a convolution and a norm has
+        residual = norm(values.clone())
         if read == "norm":
             y.data_ptr()
         y += residual
@@ -84,6 +84,41 @@ def test_an_inverted_bottleneck_peaks_no_higher_than_with_pytorch(forward, train
         peaks = [max(bytes_held(step)) for _ in range(LEARNING_STEPS)]
         assert any(calls for chain, calls in fused_calls().items() if trains or "conv" in chain)
     assert max(peaks) < wanted + values.nbytes / 2
+
+
+def added_in_place(block, shortcut, rest, x):
+    y = block(x)
+    y += shortcut(x)
+    return y.relu_()
+
+
+def added_to_shortcut(block, shortcut, rest, x):
+    y = block(x)
+    return shortcut(x).add_(y).relu_()
+
+
+def named_sum(block, shortcut, rest, x):
+    total = block(x) + shortcut(x)
+    return rest(F.relu(total))
+
+
+@without_workspaces
+@pytest.mark.parametrize("forward", [added_in_place, added_to_shortcut, named_sum])
+@torch.no_grad()
+def test_a_residual_block_in_inference_peaks_no_higher_than_with_pytorch(forward, norm, values, monkeypatch):
+    block, shortcut = nn.Sequential(nn.Conv2d(4, 8, 3, padding=1), norm), nn.Conv2d(4, 8, 1)
+    rest = nn.Sequential(nn.Conv2d(8, 8, 1), nn.GELU())
+    nn.Sequential(block, shortcut, rest).to(memory_format=torch.channels_last).eval()
+    x = values[:, :4].repeat(1, 1, 4, 4).contiguous(memory_format=torch.channels_last)
+
+    def step():
+        return forward(block, shortcut, rest, x.clone())
+
+    wanted = max(bytes_held(step))
+    with fusing(monkeypatch):
+        peaks = [max(bytes_held(step)) for _ in range(3 * LEARNING_STEPS)]
+        assert any("conv" in chain and calls for chain, calls in fused_calls().items())
+    assert max(peaks) < wanted + x.nbytes / 2
 
 
 @pytest.mark.parametrize("collected", ["convolution", "sum"])

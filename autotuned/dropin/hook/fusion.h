@@ -34,6 +34,7 @@ struct Fuser<Result(Args...)> : c10::OperatorKernel {
         // constant, since it records some operators' inner calls and knows their results by their identity.
         if (Trust::current || at::tracer::impl::is_dispatch_enabled()) return call(operation.next);
         Visit visit(operation, args...);
+        visit.fill_kept_sums();
         if (visit.may_join()) return call(operation.boxed);
         visit.prepare();
         Result result = call(operation.next);

@@ -12,8 +12,8 @@ public:
 
     void run() {
         if (!read_arguments() || find_site().is_unsuitable) return run_unfused();
-        if (follows(a_)) return follow(a_, b_);
-        if (operation_.role == Role::ADDS && follows(b_)) return follow(b_, a_);
+        if (follows(a_) && !raises_peak(a_, b_)) return follow(a_, b_);
+        if (operation_.role == Role::ADDS && follows(b_) && !raises_peak(b_, a_)) return follow(b_, a_);
         if (!lead()) run_unfused();
     }
 
@@ -75,6 +75,13 @@ private:
         return lineage.tail.last() < stage() && (!lineage.is_gradient || stage() == Tail::CAST);
     }
 
+    // A fused add holds the norm's input, the residual and the result, where PyTorch's in place needs two tensors.
+    // PyTorch has had three too if autograd saves that input, or the residual is older than the norm or comes from one.
+    bool raises_peak(const at::Tensor& operand, const at::Tensor& residual) const {
+        if (operation_.role != Role::ADDS || !operation_.in_place || operand.requires_grad()) return false;
+        return cell_of(residual)->value > cell_of(operand)->value && !cell_of(residual)->lineage.norm;
+    }
+
     void follow(const at::Tensor& operand, const at::Tensor& residual) {
         Cell& parent = *cell_of(operand);
         const bool is_clone = operation_.role == Role::COPIES;
@@ -106,7 +113,10 @@ private:
             if (!learn(*site_, stack_, a_, dtype_)) return;
             cell_of(stack_[0].toTensor())->lineage = lineage;
         }
-        if (!is_clone) norm->seen = cell_of(stack_[0].toTensor())->lineage.tail;
+        if (is_clone) return;
+        norm->seen = cell_of(stack_[0].toTensor())->lineage.tail;
+        if (!operation_.in_place && parent.lineage.tail.adds && !operand.requires_grad())
+            Visit::inner_sums.push_back(Watched::of(operand)->cell);
     }
 
     static bool is_still_valid(const Ahead& ahead) {

@@ -12,6 +12,7 @@ public:
     NormSizes& sizes = NormSizes::current();
     uint64_t history = 0;  // of the calls before this one
     bool has_watched = false;
+    static inline thread_local std::vector<std::weak_ptr<Cell>> inner_sums;  // that a link has just followed
 
     template <class... Args>
     explicit Visit(const Operation& operation, const Args&... args) : operation(operation) {
@@ -23,6 +24,14 @@ public:
                                       ? !sizes.trains && sizes.watches()
                                       : has_watched && operation.role >= Role::COPIES;
         return is_promising && first_ && is_on_default_ && is_plain(*first_);
+    }
+
+    // A pending sum holds both its terms. One that the program still keeps after its chain should end that chain.
+    void fill_kept_sums() const {
+        if (!has_watched || inner_sums.empty() || !is_on_default_ || operation.role == Role::CASTS) return;
+        Lock lock;
+        for (const auto& weak : std::exchange(inner_sums, {}))
+            if (const auto sum = weak.lock()) sum->fill_for_stranger();
     }
 
     // Before PyTorch's kernel, or ours, runs. The chain that the call belongs to accounts for the `expected` cells.
