@@ -27,3 +27,12 @@ class OutOfMemory(BackendError, MemoryError):
 
 class DeviceLost(BackendError):
     """A sticky device error: nothing more can run on this device in this process."""
+
+
+def release_frames(error: BaseException) -> None:
+    """For an error that ends in a generator's context manager.
+
+    From Python 3.12 on, its traceback is then part of a cycle. That keeps the frames of all callers, and so the job's
+    activations, until the garbage collector runs.
+    """
+    error.__traceback__ = None

@@ -9,7 +9,7 @@ import time
 from collections.abc import Generator, Iterable, Iterator
 from typing import NamedTuple
 
-from autotuned.base.errors import BackendError, DeviceLost
+from autotuned.base.errors import BackendError, DeviceLost, release_frames
 from autotuned.cache.client import Client
 from autotuned.cache.record import UNLIMITED
 from autotuned.runtime import capture
@@ -166,6 +166,7 @@ class Searcher:
             self._client.release(subject.key)
             if not isinstance(error, BackendError | MemoryError) or isinstance(error, DeviceLost):
                 raise
+            release_frames(error)
             short_of_memory = isinstance(error, MemoryError)
             state.failure = f"{subject} could not be searched on {subject.device.name}: {error}"
             state.retry_at = time.monotonic() + _BACK_OFF_S if short_of_memory else float("inf")

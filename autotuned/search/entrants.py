@@ -18,7 +18,7 @@ from autotuned.search.contest import BANNED, NEEDS_WORKSPACE, NOT_BUILT, Terms
 class _Entrant:
     family: Family[Any]
     candidate: Candidate
-    built: Future[Plan] | None = None
+    built: Future[Plan | str] | None = None
 
 
 class Entrants:
@@ -56,10 +56,7 @@ class Entrants:
             if not entrant.candidate.compiles:
                 self._terms.announce(None if entrant.family.stock else name)
                 entrant.built = Future()
-                try:
-                    entrant.built.set_result(self._build(entrant))
-                except BackendError as error:
-                    entrant.built.set_exception(error)
+                entrant.built.set_result(self._build(entrant))
         self._terms.announce(None)
 
     def are_built(self) -> bool:
@@ -69,13 +66,12 @@ class Entrants:
         """Wait for all that are being built."""
         for name, entrant in self._listed.items():
             built, entrant.built = entrant.built, None
-            try:
-                if built:
-                    self.plans[name] = built.result()
-            except (DeviceLost, OutOfMemory):
-                raise
-            except BackendError as error:
-                self.reject(name, f"{NOT_BUILT}: {error}")
+            if built is None:
+                continue
+            if isinstance(outcome := built.result(), str):
+                self.reject(name, outcome)
+            else:
+                self.plans[name] = outcome
 
     def is_stock(self, name: str) -> bool:
         return self._listed[name].family.stock
@@ -95,6 +91,12 @@ class Entrants:
         else:
             self._listed.setdefault(name, _Entrant(family, candidate))
 
-    def _build(self, entrant: _Entrant) -> Plan:
+    def _build(self, entrant: _Entrant) -> Plan | str:
+        """Its plan, or why it has none. An error that waited to be collected would keep the job's frames alive."""
         record = self._terms.stored.record
-        return entrant.family.build(self._task, entrant.candidate.detail, record.artifacts if record else {})
+        try:
+            return entrant.family.build(self._task, entrant.candidate.detail, record.artifacts if record else {})
+        except (DeviceLost, OutOfMemory):
+            raise
+        except BackendError as error:
+            return f"{NOT_BUILT}: {error}"

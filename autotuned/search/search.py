@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from autotuned.base.errors import BackendError, DeviceLost, OutOfMemory
+from autotuned.base.errors import BackendError, DeviceLost, OutOfMemory, release_frames
 from autotuned.cache.key import Key
 from autotuned.cache.record import Record, Stored, Trial
 from autotuned.core.families import Families, build_named
@@ -173,6 +173,7 @@ class Search(PendingSearch):
         except (DeviceLost, OutOfMemory):
             raise
         except BackendError as error:
+            release_frames(error)
             self._device.synchronize()  # raises if the error was a sticky one
             self._entrants.reject(name, f"failed to run: {error}")
 

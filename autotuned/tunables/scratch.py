@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autotuned.base.errors import OutOfMemory
+from autotuned.base.errors import OutOfMemory, release_frames
 from autotuned.runtime.tensors.frameworks import framework_of
 from autotuned.tunables.arguments import Call, Path, dtype_of, is_array
 from autotuned.tunables.memory import Memory, Span, memory_of
@@ -125,6 +125,7 @@ def _copying() -> Iterator[None]:
     try:
         yield
     except Exception as error:
+        release_frames(error)
         raise CannotCopy(f"the arguments can't be copied for trials: {error}") from None
 
 

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from autotuned.base.errors import release_frames
 from autotuned.cache.key import Key
 from autotuned.cache.record import Record, Trial
 from autotuned.core.device import Device
@@ -95,6 +96,7 @@ class ConfigSearch(PendingSearch):
             self._device.synchronize()  # raises if the error was a sticky one
             if name:
                 self._rejected[name] = raised(error)
+            release_frames(error)
         finally:
             self._seconds += time.perf_counter() - began
         self.running = None
