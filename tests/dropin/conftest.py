@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 import torch
 
@@ -23,3 +25,10 @@ def stock_afterwards():
 def ours_win(monkeypatch):
     """PyTorch's kernel is searched as ever, but never chosen, so that a test of ours can't pass without them."""
     monkeypatch.setattr(choice, "_clearly_beats", lambda trial, stock: True)
+
+
+@pytest.fixture
+def no_collections():
+    gc.disable()
+    yield
+    gc.enable()

@@ -1,7 +1,7 @@
 """A search that fails inside a call leaves nothing of the job's for the garbage collector."""
 
-import gc
 import weakref
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -12,20 +12,7 @@ import autotuned as at
 from autotuned.base.errors import BackendError, OutOfMemory
 from tests.support.dropin import dropin
 
-
-@pytest.fixture(autouse=True)
-def no_collections():
-    gc.disable()
-    yield
-    gc.enable()
-
-
-def raising(kind, raised):
-    def fail(*_):
-        raised.append(kind)
-        raise kind("for this test")
-
-    return fail
+pytestmark = pytest.mark.usefixtures("no_collections")
 
 
 def frees_its_activation(work):
@@ -50,17 +37,15 @@ def frees_its_activation(work):
     ],
 )
 def test_an_operators_search_keeps_no_activation(place, kind, monkeypatch):
-    raised = []
-    monkeypatch.setattr(f"autotuned.{place}", raising(kind, raised))
+    monkeypatch.setattr(f"autotuned.{place}", fail := Mock(side_effect=kind))
     with dropin():
         assert frees_its_activation(lambda x: F.conv2d(x, torch.ones(4, 4, 3, 3)))
-    assert raised
+    assert fail.called
 
 
 @pytest.mark.parametrize("copies_fail", [False, True])
 def test_a_tunables_search_keeps_no_activation(copies_fail, monkeypatch):
-    raised = []
-    fail = raising(MemoryError, raised)
+    fail = Mock(side_effect=MemoryError)
 
     @at.tunable(group="double", configs=[{"fails": False}, {"fails": True}])
     def double(x, *, fails):
@@ -70,4 +55,4 @@ def test_a_tunables_search_keeps_no_activation(copies_fail, monkeypatch):
         monkeypatch.setattr("autotuned.tunables.scratch._twins", fail)
     with at.tuning_policy("SEARCH"):
         assert frees_its_activation(lambda _: double(np.ones(4)))
-    assert raised
+    assert fail.called

@@ -1,7 +1,6 @@
 """Values, strides, dtypes and errors are PyTorch's."""
 
 import contextlib
-import gc
 import itertools
 import math
 import weakref
@@ -173,21 +172,17 @@ def test_errors_are_pytorchs(call, device):
     assert calls() == 0
 
 
-def test_a_caught_lack_of_memory_frees_the_failed_pass_at_once(monkeypatch):
+def test_a_caught_lack_of_memory_frees_the_failed_pass_at_once(no_collections, monkeypatch):
     def failing_pass():
         activation = torch.ones(1, 1, 1, 1)
         alive.append(weakref.ref(activation))
         F.conv2d(activation, activation, padding=2**22)
 
     alive = []
-    gc.disable()
-    try:
-        with unsearched_kernels_of_ours(monkeypatch):
-            with contextlib.suppress(RuntimeError):
-                failing_pass()
-            assert (calls(), alive[0]()) == (1, None)
-    finally:
-        gc.enable()
+    with unsearched_kernels_of_ours(monkeypatch):
+        with contextlib.suppress(RuntimeError):
+            failing_pass()
+        assert (calls(), alive[0]()) == (1, None)
 
 
 UNSUPPORTED = {

@@ -139,6 +139,20 @@ def test_results_that_are_collected_unread_do_not_keep_their_inputs(collected, n
     assert values.nbytes <= held / len(results) < 1.4 * values.nbytes
 
 
+def test_sums_that_are_collected_in_training_do_not_keep_their_terms(norm, values, monkeypatch):
+    def step():
+        F.relu(total := norm(values.clone()) + values.clone())
+        return total.detach()
+
+    with fusing(monkeypatch):
+        for _ in range(LEARNING_STEPS):
+            step()
+        assert any("add+relu" in chain and calls for chain, calls in fused_calls().items())
+        results = []
+        held = bytes_held(lambda: results.extend(step() for _ in range(20)))[-1]
+    assert values.nbytes <= held / len(results) < 1.4 * values.nbytes
+
+
 def test_an_activations_input_takes_no_memory_until_the_backward_pass(norm, values, monkeypatch):
     values.requires_grad_()  # a backward pass that leaves out the input's gradient is not fused
 
